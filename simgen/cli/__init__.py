@@ -1,0 +1,11 @@
+"""The `simgen` program. Commands parse, call the Python API and print."""
+
+from simgen.cli import curves, radio, stamps
+from simgen.cli.common import program
+
+app = program(
+    "Simulate transient, variable and stable sources, from catalogues to visibilities.",
+    curves.app,
+    radio.app,
+    stamps.app,
+)

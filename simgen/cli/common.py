@@ -1,0 +1,172 @@
+"""What all commands share: options made from settings, summaries, and exit codes."""
+
+import dataclasses
+import functools
+import inspect
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+import typer
+from typer.core import TyperGroup
+
+from simgen.declare import Floats, Settings
+from simgen.errors import InputError
+from simgen.io.output import plain
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+Output = Annotated[Path, typer.Option("--output", "-o", help="File to write.")]
+Folder = Annotated[Path, typer.Option("--output", "-o", help="Folder to write into.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an existing result.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
+Seed = Annotated[int | None, typer.Option(help="Random seed; by default drawn, shown and stored.")]
+Plugin = Annotated[
+    Path | None, typer.Option(help="Python file whose functions of time are further families.")
+]
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Turn bad input into one message and exit code 2."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (InputError, OSError) as error:
+            named = isinstance(error, OSError) and error.filename
+            message = f"{error.filename}: {error.strerror}." if named else str(error)  # type: ignore[union-attr]
+            typer.echo(f"error: {message}", err=True)
+            raise typer.Exit(2) from error
+
+
+def program(description: str, *groups: typer.Typer) -> typer.Typer:
+    """Assemble a program from groups of commands."""
+    app = typer.Typer(
+        cls=_Commands,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+    def show_version(asked: bool) -> None:
+        if asked:
+            from simgen import __version__
+
+            typer.echo(__version__)
+            raise typer.Exit
+
+    option = typer.Option("--version", help="Print the version.", callback=show_version)
+
+    @app.callback(help=description)
+    def main(version: Annotated[bool, option] = False) -> None:
+        pass
+
+    for group in groups:
+        app.add_typer(group)
+    return app
+
+
+def with_settings(*omit: str) -> Callable[[Command], Command]:
+    """Expand each `Settings` parameter of a command into one option for each of its fields.
+
+    Fields named in `omit` keep their defaults. A field that several classes have is one option,
+    which sets them all.
+    """
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command).parameters
+        classes = {name: p.annotation for name, p in own.items() if _is_settings(p.annotation)}
+        parameters: dict[str, inspect.Parameter] = {}
+        for name, parameter in own.items():
+            if name not in classes:
+                parameters[name] = parameter.replace(kind=parameter.KEYWORD_ONLY)
+                continue
+            for field in dataclasses.fields(classes[name]):
+                if field.name not in omit and "description" in field.metadata:
+                    parameters.setdefault(field.name, _option(field))
+
+        @functools.wraps(command)
+        def expanded(**values: Any) -> None:
+            built = {name: kind(**_given(kind, values)) for name, kind in classes.items()}
+            command(**{name: values[name] for name in own if name not in classes}, **built)
+
+        wrapper: Any = expanded
+        wrapper.__signature__ = inspect.Signature(list(parameters.values()))
+        wrapper.__annotations__ = {name: p.annotation for name, p in parameters.items()}
+        return wrapper
+
+    return decorate
+
+
+def changes(context: typer.Context, settings: Settings) -> dict[str, Any]:
+    """Give those of the settings that were typed on the command line."""
+    return {name: getattr(settings, name) for name in _given(type(settings), context.params)}
+
+
+def _is_settings(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, Settings)
+
+
+def _is_list(field: dataclasses.Field[Any]) -> bool:
+    return field.type == Floats or Ellipsis in get_args(field.type)
+
+
+def _option(field: dataclasses.Field[Any]) -> inspect.Parameter:
+    """Make an option that is None unless typed, with the field's default in its help."""
+    text, default = field.metadata["description"], field.default
+    kind: Any = str if _is_list(field) else field.type
+    if default not in (None, ()):
+        items = default if isinstance(default, tuple) else (default,)
+        shown = ",".join(f"{item:g}" if isinstance(item, float) else str(item) for item in items)
+        text += f"  [default: {shown}]"
+    option = typer.Option(help=text, metavar="A,B,..." if _is_list(field) else None)
+    return inspect.Parameter(
+        field.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )
+
+
+def _given(kind: type[Settings], values: Mapping[str, Any]) -> dict[str, Any]:
+    typed = [field for field in dataclasses.fields(kind) if values.get(field.name) is not None]
+    return {f.name: _split(f, values[f.name]) if _is_list(f) else values[f.name] for f in typed}
+
+
+def _split(field: dataclasses.Field[Any], text: str) -> Any:
+    convert = get_args(field.type)[0]
+    try:
+        items = tuple(convert(item.strip()) for item in text.split(",") if item.strip())
+    except ValueError as error:
+        option = field.name.replace("_", "-")
+        raise InputError(f"--{option} takes numbers with commas between, not '{text}'.") from error
+    return items[0] if field.type == Floats and len(items) == 1 else items
+
+
+def show(summary: Mapping[str, Any], as_json: bool) -> None:
+    """Print a command's summary, for people or for scripts."""
+    content = plain(dict(summary))
+    typer.echo(json.dumps(content, indent=2) if as_json else "\n".join(_lines(content)))
+
+
+def _lines(summary: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+    shown = {key: value for key, value in summary.items() if value not in (None, {}, [])}
+    width = max(map(len, shown), default=0)
+    for key, value in shown.items():
+        if isinstance(value, dict):
+            yield f"{indent}{key}"
+            yield from _lines(value, indent + "  ")
+        else:
+            text = _text(value).replace("\n", "\n" + " " * (len(indent) + width + 2))
+            yield f"{indent}{key:<{width}}  {text}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        sentences = any(isinstance(item, str) and " " in item for item in value)
+        return ("\n" if sentences else ", ").join(map(_text, value))
+    return f"{value:.5g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,1 @@
+"""Files: our HDF5 formats, tables, and the catalogues of other pipelines."""

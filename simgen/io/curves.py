@@ -1,0 +1,74 @@
+"""Light curves in HDF5, written and read a block of sources at a time."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import h5py
+import numpy as np
+
+from simgen.errors import InputError
+from simgen.io import hdf5
+from simgen.io.output import PathLike, staged
+from simgen.lightcurves import LightCurves
+
+FORMAT = "lightcurves"
+
+_BLOCK_MEASUREMENTS = 2**20
+_BLOCK_SOURCES = 2**17
+
+
+def write_curves(
+    curves: LightCurves | Iterable[LightCurves], output: PathLike, *, overwrite: bool = False
+) -> None:
+    """Write light curves, whole or as blocks of sources that share their epochs."""
+    with staged(output, overwrite) as path, hdf5.create(path, FORMAT, {}) as file:
+        for block in [curves] if isinstance(curves, LightCurves) else curves:
+            append_curves(file, block)
+
+
+def append_curves(group: h5py.Group, block: LightCurves) -> None:
+    """Add a block of sources. The first block brings the epochs and the provenance."""
+    if "offsets" not in group:
+        hdf5.write_meta(group, block.meta | {"policy": block.policy, "threshold": block.threshold})
+        hdf5.append_table(group, "epochs", block.epochs)
+        hdf5.append_column(group, "offsets", block.offsets)
+    else:
+        hdf5.append_column(group, "offsets", block.offsets[1:] + group["offsets"][-1])
+    hdf5.append_table(group, "sources", block.sources)
+    hdf5.append_table(group, "measurements", block.measurements)
+
+
+def read_curves(path: PathLike, sources: slice = slice(None)) -> LightCurves:
+    """Read a file of light curves, or a range of its sources."""
+    with hdf5.open_file(path, FORMAT) as file:
+        return curves_in(file, sources)
+
+
+def curves_in(group: h5py.Group, sources: slice = slice(None)) -> LightCurves:
+    """Read a range of the sources that `append_curves` put in a group."""
+    for part in ("offsets", "sources", "epochs", "measurements"):
+        if part not in group:
+            raise InputError(f"{group.file.filename} lacks its '{part}'; write it again.")
+    start, stop, _ = sources.indices(len(group["offsets"]) - 1)
+    offsets = group["offsets"][start : stop + 1]
+    meta = hdf5.read_meta(group)
+    return LightCurves(
+        sources=hdf5.read_table(group["sources"], slice(start, stop)),
+        epochs=hdf5.read_table(group["epochs"]),
+        measurements=hdf5.read_table(group["measurements"], slice(offsets[0], offsets[-1])),
+        offsets=offsets - offsets[0],
+        policy=meta.pop("policy"),
+        threshold=meta.pop("threshold"),
+        meta=meta,
+    )
+
+
+def source_blocks(path: PathLike) -> Iterator[slice]:
+    """Cut a file's sources into ranges that are small enough to work on in memory."""
+    with hdf5.open_file(path, FORMAT) as file:
+        stored = file["offsets"]
+        for start in range(0, max(len(stored) - 1, 1), _BLOCK_SOURCES):
+            offsets = stored[start : start + _BLOCK_SOURCES + 1]
+            cuts = np.flatnonzero(np.diff((offsets[:-1] - offsets[0]) // _BLOCK_MEASUREMENTS)) + 1
+            for first, last in pairwise([0, *cuts.tolist(), len(offsets) - 1]):
+                yield slice(start + first, start + last)

@@ -1,0 +1,45 @@
+"""The header that every stored result carries, and the check on it when it is opened."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import simgen
+from simgen.errors import InputError
+from simgen.io.output import PathLike
+
+FORMAT_VERSION = 1
+
+_LIBRARIES = ("numpy", "scipy", "h5py", "numba", "pandas", "astropy", "sklearn", "finufft")
+
+
+def header(kind: str) -> dict[str, Any]:
+    """Name a result's format, its version, and the versions of the libraries in use."""
+    loaded = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
+    versions = {"simgen-trainkit": simgen.__version__, "python": sys.version.split()[0]} | loaded
+    return {"format": kind, "format_version": FORMAT_VERSION, "versions": versions}
+
+
+def check_header(found: Mapping[str, Any], path: PathLike, kind: str | None) -> None:
+    """Refuse a file that is not ours, is of another kind, or comes from a newer release."""
+    if "format" not in found or not isinstance(found.get("format_version"), int):
+        raise InputError(f"{path} was not written by simgen or trainkit.")
+    if kind is not None and found["format"] != kind:
+        raise InputError(f"{path} is a '{found['format']}' file; a '{kind}' file is needed here.")
+    if found["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has '{found['format']}' format version {found['format_version']}, and this "
+            f"release reads up to version {FORMAT_VERSION}; upgrade simgen-trainkit."
+        )
+
+
+def read_json(path: PathLike, kind: str | None) -> dict[str, Any]:
+    """Read one of our JSON results and check its header."""
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}); write it again.") from error
+    check_header(content if isinstance(content, dict) else {}, path, kind)
+    return content

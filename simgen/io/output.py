@@ -1,0 +1,105 @@
+"""Results that appear whole or not at all."""
+
+import json
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from simgen.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_output(path: PathLike, overwrite: bool) -> None:
+    """Refuse a result that may not be written, before any work is done on it."""
+    path = Path(path)
+    # A measurement set is the only result that is a folder and is replaced as one.
+    if path.is_dir() and not (path / "table.dat").exists():
+        raise InputError(f"{path} is a folder; give the name of a file.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists; pass --overwrite to replace it.")
+
+
+@contextmanager
+def staged(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
+    """Give a scratch path of the same name, which replaces `path` if the block succeeds."""
+    path = Path(path)
+    check_output(path, overwrite)
+    with _scratch(path.parent) as scratch:
+        yield scratch / path.name
+        check_output(path, overwrite)
+        publish(scratch / path.name, path)
+
+
+@contextmanager
+def staged_folder(
+    folder: PathLike, results: Collection[str], overwrite: bool = False
+) -> Iterator[Path]:
+    """Give a scratch folder whose contents move into `folder` if the block succeeds.
+
+    `results` names all that the command can write there. Those are refused or replaced; any
+    other file in the folder is the user's, and stays.
+    """
+    folder = Path(folder)
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; give the name of a folder.")
+
+    def earlier() -> list[Path]:
+        found = [folder / name for name in results if (folder / name).exists()]
+        if found and not overwrite:
+            raise InputError(f"{found[0]} exists; pass --overwrite to replace it.")
+        return found
+
+    earlier()
+    with _scratch(folder if folder.is_dir() else folder.parent) as scratch:
+        made = scratch / "new"
+        made.mkdir()
+        yield made
+        for old in earlier():
+            old.replace(scratch / f"old-{old.name}")
+        folder.mkdir(exist_ok=True)
+        for item in sorted(made.iterdir()):
+            item.replace(folder / item.name)
+
+
+def publish(made: Path, path: Path) -> None:
+    """Move a finished result into place. A folder in the way is left beside `made`."""
+    if path.is_dir() or (made.is_dir() and path.exists()):
+        path.replace(made.with_name(f"old-{made.name}"))
+    made.replace(path)
+
+
+@contextmanager
+def _scratch(parent: Path) -> Iterator[Path]:
+    parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=parent))
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch)
+
+
+def plain(value: Any) -> Any:
+    """Convert settings, arrays and paths to what JSON can hold. NaN becomes null."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Write strict, indented JSON."""
+    path.write_text(json.dumps(plain(content), indent=2) + "\n", encoding="utf-8")

@@ -1,0 +1,100 @@
+"""The one parallel map: ordered, bounded in memory, on local cores or on a Dask cluster."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TypeVar
+
+from simgen.declare import Settings, setting
+from simgen.errors import InputError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workers(Settings):
+    """Where blocks of work run. The choice never changes a result."""
+
+    jobs: int | None = setting(None, "Cores to use; by default all.", ge=1, le=4096)
+    scheduler: str | None = setting(None, "Address of a running Dask scheduler to use instead.")
+
+    @property
+    def cores(self) -> int:
+        """The number of local cores to use, within what a batch system has granted."""
+        if self.jobs is not None:
+            return self.jobs
+        return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def parallel_map(
+    function: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    workers: Workers | None = None,
+    *,
+    processes: bool = False,
+    label: str = "",
+) -> Iterator[Result]:
+    """Yield `function(task)` for each task in order, with only a few results held at a time.
+
+    Local work runs in threads, which suits kernels that release the GIL, or else in
+    `processes`. A `label` asks for a progress bar, which shows on a terminal only.
+    """
+    workers = workers or Workers()
+    with ExitStack() as stack:
+        results: Iterable[Result]
+        if workers.scheduler is None and min(workers.cores, len(tasks)) <= 1:
+            results = map(function, tasks)
+        else:
+            executor, width = _executor(stack, workers, processes)
+            results = _in_order(executor, function, tasks, 2 * width)
+        if label and len(tasks) > 1 and sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import track
+
+            results = track(
+                results, label, len(tasks), console=Console(stderr=True), transient=True
+            )
+        yield from results
+
+
+def _executor(stack: ExitStack, workers: Workers, processes: bool) -> tuple[Executor, int]:
+    if workers.scheduler is not None:
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise InputError("--scheduler needs Dask: pip install 'dask[distributed]'.") from error
+        client = stack.enter_context(Client(workers.scheduler, set_as_default=False))
+        return client.get_executor(pure=False), max(1, sum(client.nthreads().values()))
+    # Each worker has one core, so the libraries inside it must not start threads of their own.
+    if processes:
+        from joblib.externals.loky import get_reusable_executor
+
+        environment = dict.fromkeys(_THREAD_LIMITS, "1")
+        return get_reusable_executor(workers.cores, env=environment), workers.cores
+    from threadpoolctl import threadpool_limits
+
+    stack.enter_context(threadpool_limits(1))
+    return stack.enter_context(ThreadPoolExecutor(workers.cores)), workers.cores
+
+
+def _in_order(
+    executor: Executor, function: Callable[[Task], Result], tasks: Iterable[Task], window: int
+) -> Iterator[Result]:
+    pending: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            pending.append(executor.submit(function, task))
+            if len(pending) > window:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()

@@ -1,0 +1,1 @@
+"""Sky models, visibilities, images and the sources measured in them."""

@@ -1,0 +1,1 @@
+"""Real and bogus difference-image stamps."""

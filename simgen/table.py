@@ -1,0 +1,67 @@
+"""Tables as plain dictionaries of equally long arrays, and the units of their columns.
+
+`pandas.DataFrame(table)` and `astropy.table.Table(table)` both take one as it is.
+"""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Table = dict[str, Array]
+
+_COLUMNS_IN = {
+    "Jy": "flux flux_err peak_flux peak_flux_err true_flux max_flux mean_flux peak quiescent "
+    "rms rms_min rms_max local_rms",
+    "d": "mjd t0 duration period",
+    "s": "exposure",
+    "Hz": "frequency",
+    "deg": "ra dec beam_major beam_minor",
+}
+UNITS = {name: unit for unit, names in _COLUMNS_IN.items() for name in names.split()}
+"""A column's name fixes its unit, in memory and in every file."""
+
+
+def length(table: Table) -> int:
+    """Count the rows."""
+    return len(next(iter(table.values()), ()))
+
+
+def take(table: Table, rows: Array | slice) -> Table:
+    """Select rows by index, mask or slice."""
+    return {name: column[rows] for name, column in table.items()}
+
+
+def concatenate(tables: Sequence[Table]) -> Table:
+    """Stack tables that have the same columns."""
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def factorise(column: Array) -> tuple[Array, Array]:
+    """Give the sorted distinct values and each row's index in them; quick on long runs."""
+    starts = np.flatnonzero(np.r_[len(column) > 0, column[1:] != column[:-1]])
+    values, codes = np.unique(column[starts], return_inverse=True)
+    return values, np.repeat(codes, np.diff(starts, append=len(column)))
+
+
+def group_keys(*columns: Array) -> Array:
+    """Hash each row to a non-negative int64.
+
+    The key depends on the values alone, so one source gets one group in every file that
+    holds it, and cross-validation keeps it on one side.
+    """
+    key = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        if column.dtype.kind == "f":
+            bits = np.nan_to_num(column, nan=-np.inf).astype(np.float64).view(np.uint64)
+        elif column.dtype.kind in "iub":
+            bits = column.astype(np.uint64)
+        else:
+            values, codes = factorise(column)
+            bits = np.array([zlib.crc32(str(v).encode()) for v in values], np.uint64)[codes]
+        key = (key ^ bits) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(1)
+        key ^= key >> np.uint64(29)
+    return (key >> np.uint64(1)).astype(np.int64)

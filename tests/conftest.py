@@ -1,0 +1,40 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from typer.testing import CliRunner
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data, which is not part of the project."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data (../shared/data) is not beside this checkout")
+    return folder
+
+
+class Commands:
+    """Runs `simgen ...` or `trainkit ...` in this process."""
+
+    def __call__(self, program, *arguments, code=0):
+        app = __import__(f"{program}.cli", fromlist=["app"]).app
+        result = CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    def json(self, *arguments, code=0):
+        return json.loads(self(*arguments, "--json", code=code).stdout)
+
+    def error(self, *arguments):
+        """Expect exit code 2, and give the message."""
+        return self(*arguments, code=2).stderr
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Commands()

@@ -1,0 +1,1 @@
+"""Variability statistics of light curves, as kernels on flat arrays."""
