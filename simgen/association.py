@@ -1,0 +1,111 @@
+"""Which positions on the sky belong together. All angles are in degrees.
+
+Positions are compared as unit vectors, so RA 0 and the poles are places like any other.
+"""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from simgen.table import Array
+
+
+def unit_vectors(ra: Array, dec: Array) -> Array:
+    """Give directions as rows of x, y, z."""
+    ra, dec = np.radians(ra), np.radians(dec)
+    across = np.cos(dec)
+    return np.stack([across * np.cos(ra), across * np.sin(ra), np.sin(dec)], axis=-1)
+
+
+def positions(vectors: Array) -> tuple[Array, Array]:
+    """Give the RA, from 0 to 360, and Dec of vectors of any length."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    return np.degrees(np.arctan2(y, x)) % 360, np.degrees(np.arctan2(z, np.hypot(x, y)))
+
+
+def separation(ra: Array, dec: Array, other_ra: Array, other_dec: Array) -> Array:
+    """Give the angle between positions."""
+    chord = np.linalg.norm(unit_vectors(ra, dec) - unit_vectors(other_ra, other_dec), axis=-1)
+    return np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1)))
+
+
+def group_positions(ra: Array, dec: Array, radius: float) -> Array:
+    """Link positions within `radius` of each other, friends of friends.
+
+    Returns
+    -------
+    For each position, the lowest row in its group. One that is NaN is a group of its own.
+    """
+    leader = np.arange(len(ra))
+    known = np.flatnonzero(np.isfinite(ra) & np.isfinite(dec))
+    vectors = unit_vectors(ra[known], dec[known])
+    # Exact copies are linked directly: as pairs, their number would grow as the square.
+    _, first, copy_of = np.unique(vectors @ [1, np.e, np.pi], True, True)
+    copy = (vectors == vectors[first[copy_of]]).all(axis=1)
+    leader[known[copy]] = known[first[copy_of[copy]]]
+    distinct = leader[known] == known
+    a, b = known[distinct][
+        _tree(vectors[distinct]).query_pairs(_chord(radius), output_type="ndarray").T
+    ]
+    while (leader[a] != leader[b]).any():
+        np.minimum.at(leader, np.maximum(leader[a], leader[b]), np.minimum(leader[a], leader[b]))
+        while (leader[leader] != leader).any():
+            leader = leader[leader]
+    return leader
+
+
+def match(ra: Array, dec: Array, known_ra: Array, known_dec: Array, radius: float) -> Array:
+    """Pair positions one to one with known ones within `radius`, the closest pairs first.
+
+    Returns
+    -------
+    For each position, the row of its known counterpart, or -1.
+    """
+    return _match(unit_vectors(ra, dec), unit_vectors(known_ra, known_dec), radius)
+
+
+def associate(ra: Array, dec: Array, epoch: Array, radius: float) -> Array:
+    """Gather single-epoch detections into sources.
+
+    Epochs are taken in rising order. Each detection is paired, as in `match`, with the running
+    mean position of a source, or else starts one. So no source is detected twice in an epoch.
+
+    Returns
+    -------
+    For each detection, its source; sources are numbered from 0 in order of discovery.
+    """
+    vectors = unit_vectors(ra, dec)
+    source = np.empty(len(epoch), np.int64)
+    sums = np.empty((0, 3))
+    order = np.argsort(epoch, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(epoch[order])) + 1):
+        found = _match(vectors[rows], sums / np.linalg.norm(sums, axis=1, keepdims=True), radius)
+        new = np.flatnonzero(found < 0)
+        found[new] = len(sums) + np.arange(len(new))
+        sums = np.concatenate([sums, np.zeros((len(new), 3))])
+        sums[found] += vectors[rows]
+        source[rows] = found
+    return source
+
+
+def _match(vectors: Array, known: Array, radius: float) -> Array:
+    found = np.full(len(vectors), -1)
+    pairs = _tree(vectors).sparse_distance_matrix(
+        _tree(known), _chord(radius), output_type="ndarray"
+    )
+    pairs = pairs[np.lexsort((pairs["j"], pairs["i"], pairs["v"]))]
+    a, b = pairs["i"], pairs["j"]
+    while len(a):
+        # A pair that is the closest left for both of its members is settled.
+        settled = np.intersect1d(np.unique(a, True)[1], np.unique(b, True)[1], assume_unique=True)
+        found[a[settled]] = b[settled]
+        free = (found[a] < 0) & ~np.isin(b, b[settled])
+        a, b = a[free], b[free]
+    return found
+
+
+def _tree(vectors: Array) -> KDTree:
+    return KDTree(vectors, balanced_tree=False, compact_nodes=False)
+
+
+def _chord(radius: float) -> float:
+    return 2 * np.sin(np.radians(min(radius, 180)) / 2)

@@ -1,0 +1,133 @@
+"""Numbers and dates, from the ways in which they are typed."""
+
+import re
+import warnings
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from simgen.table import Array
+
+MJD_OF_1970 = 40587.0
+
+_MISSING = r"(?i)^(|-+|\.|\?|n/?a|#n/a|-?nan|nat|null|none|masked|\\n|<na>)$"
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+(%s\d*)?$"
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})(?!\d)")
+_MJD_ZERO = datetime(1858, 11, 17, tzinfo=UTC)
+
+
+class CellError(ValueError):
+    """A cell that can't be read, with what is wrong and the fix."""
+
+    def __init__(self, cell: str, problem: str) -> None:
+        super().__init__(f"'{cell.strip()}' {problem}")
+        self.cell = cell
+
+
+def without_blanks(cells: pa.Array) -> pa.Array:
+    """Trim the cells, and turn the usual marks for a missing value into nulls."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.match_substring_regex(cells, _MISSING), None, cells)
+
+
+def parse_numbers(cells: pa.Array, decimal_comma: bool) -> pa.Array:
+    """Read numbers with either decimal mark. `decimal_comma` settles what 1,234 means."""
+    try:
+        return cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        text = without_blanks(cells)
+    for typed, plain in (
+        ("\u2212", "-"),
+        (r"(\d)[dD]([-+]?\d)", r"\1e\2"),
+        ("(\\d)[ '\u00a0\u202f](\\d{3})", r"\1\2"),
+    ):
+        text = pc.replace_substring_regex(text, typed, plain)
+    with_comma = text.filter(pc.match_substring(text, ","))
+    if len(with_comma):
+        thousands = pc.all(pc.match_substring_regex(with_comma, _GROUPED % (",", r"\."))).as_py()
+        if thousands and pc.any(pc.match_substring_regex(text, r"\.|,.*,")).as_py():
+            text = pc.replace_substring(text, ",", "")
+        elif thousands and not decimal_comma:
+            raise CellError(
+                with_comma[0].as_py(),
+                "may have a decimal comma or a thousands separator; save the numbers with a "
+                "decimal point and no separator",
+            )
+        else:
+            grouped = pc.match_substring_regex(text, _GROUPED % (r"\.", ","))
+            text = pc.if_else(grouped, pc.replace_substring(text, ".", ""), text)
+            text = pc.replace_substring(text, ",", ".")
+    wrong = cells.filter(pc.invert(pc.match_substring_regex(text, _NUMBER)))
+    if len(wrong):
+        raise CellError(wrong[0].as_py(), "is not a number; correct it, or leave the cell empty")
+    return text.cast(pa.float64())
+
+
+def timestamps_to_mjd(times: pa.Array) -> Array:
+    """Convert Arrow dates or timestamps; those without a zone are UTC."""
+    micro = times.cast(pa.timestamp("us", getattr(times.type, "tz", None)), safe=False)
+    days = micro.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return days / 86400e6 + MJD_OF_1970
+
+
+def parse_dates(cells: pa.Array, date_order: str) -> Array:
+    """Read dates, with or without times and zones, as MJD. `date_order` is auto, dmy or mdy."""
+    cells = without_blanks(cells)
+    try:
+        return timestamps_to_mjd(cells.cast(pa.timestamp("ns")))
+    except pa.ArrowInvalid:
+        texts = cells.to_pylist()
+    day_first = date_order == "dmy" if date_order != "auto" else _day_comes_first(texts)
+    return np.array([np.nan if text is None else _mjd(text, day_first) for text in texts])
+
+
+def _day_comes_first(texts: list[str | None]) -> bool:
+    dates = [found for text in texts if text and (found := _DAY_AND_MONTH.match(text))]
+    if any(int(date[1]) > 12 for date in dates):
+        return True
+    unclear = [date.string for date in dates if int(date[1]) != int(date[2])]
+    if unclear and not any(int(date[2]) > 12 for date in dates):
+        raise CellError(
+            unclear[0],
+            "may have the day or the month first; write dates as YYYY-MM-DD, or for a "
+            "catalogue pass --date-order dmy or mdy",
+        )
+    return False
+
+
+def _mjd(text: str, day_first: bool) -> float:
+    from dateutil import parser
+
+    spelled = re.sub(r"^(\d{4}/\w+/\d+)/", r"\1 ", text)  # As CASA writes it.
+    if date := _DAY_AND_MONTH.match(text):
+        day, month = (date[1], date[2]) if day_first else (date[2], date[1])
+        year = date[3] if len(date[3]) == 4 else datetime.strptime(date[3], "%y").year
+        spelled = f"{year}-{month:0>2}-{day:0>2}{text[date.end() :]}"
+    try:
+        with warnings.catch_warnings(action="error", category=parser.UnknownTimezoneWarning):
+            # A part that is left out would be taken from the default, so two are tried.
+            one, other = (parser.parse(spelled, default=datetime(n, n, n)) for n in (1, 3))
+        if one != other or (date and one.month != int(month)):
+            raise ValueError(text)
+    except (ValueError, OverflowError, parser.UnknownTimezoneWarning) as error:
+        raise CellError(text, "is not a date; write it as YYYY-MM-DD HH:MM:SS, in UTC") from error
+    return (one.replace(tzinfo=one.tzinfo or UTC) - _MJD_ZERO) / timedelta(days=1)
+
+
+def parse_sexagesimal(text: str | None, hours: bool) -> float:
+    """Read an angle such as 12:30:45.6 or -29d58m40s, in degrees."""
+    if text is None:
+        return np.nan
+    found = re.fullmatch(
+        r"([-+\u2212]?)(\d+)([hd\u00b0:. ]) *([0-5]?\d)[m'\u2032:. ] *"
+        r"([0-6]?\d(?:\.\d*)?)[s\"\u2033]?",
+        text,
+    )
+    if not found:
+        raise CellError(text, "is not an angle; write it in degrees")
+    size = int(found[2]) + int(found[4]) / 60 + float(found[5]) / 3600
+    in_hours = found[3] == "h" or (hours and found[3] in ": ")
+    return size * (15 if in_hours else 1) * (1 if found[1] in "+" else -1)

@@ -1,0 +1,215 @@
+"""Delimited text, as programs, spreadsheets and people write it, cut into columns of text."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from simgen.errors import InputError
+from simgen.io.units import is_unit
+
+# In order of precedence: commas may be decimal commas, and spaces may pad the other separators.
+_SEPARATORS = "\t;|,"
+_SAMPLE_LINES = 200
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_VALUE = re.compile(r"[-+\u2212]?[.,]?\d[-+\d.,:/ eETZ]*$")
+_RULE = re.compile(r"[-=+|:\s]*$")
+_BRACKETED = re.compile(r"[\[(](.*)[\])]$")
+
+
+@dataclass(frozen=True)
+class Text:
+    """The cells of a file, with the header's names and the units from a row below them."""
+
+    names: list[str]
+    units: list[str]
+    columns: list[pa.ChunkedArray]
+    separator: str
+
+
+def read_bytes(path: Path) -> bytes:
+    """Read a text file, which may be compressed."""
+    with pa.input_stream(path) as stream:
+        return stream.read().removeprefix(b"\xef\xbb\xbf")
+
+
+def split_text(content: bytes, path: Path) -> Text:
+    """Find the separator and the header, past any titles and comments, and cut the rows."""
+    try:
+        sample = list(islice(_lines(content), _SAMPLE_LINES))
+        lines = [line for line, _ in sample]
+        separator, width = _separator(lines)
+        row = _header_row(lines, separator, width, path)
+        names, units = _cells(lines[row], separator), []
+        if row + 1 < len(lines) and _holds_units(_cells(lines[row + 1], separator)):
+            units = _units(lines[row], lines[row + 1], separator)
+            row += 1
+        body = _Body(content, sample[row][1], row + 2, separator, names, path)
+        return Text(names, units + [""] * (len(names) - len(units)), body.columns(), separator)
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} is not UTF-8 text, ECSV, FITS, VOTable, Parquet or HDF5; "
+            "save it as one of those, such as 'CSV UTF-8'."
+        ) from error
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table ({error}); check its quotes.") from error
+
+
+def _lines(content: bytes) -> Iterator[tuple[str, int]]:
+    """Give each line, and where it ends."""
+    for line in _LINE.finditer(content):
+        yield line[0].decode().rstrip("\r\n"), line.end()
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip(" ").startswith("#")
+
+
+def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(_rows([line.lstrip("# ")], separator), [])]
+
+
+def _separator(lines: list[str]) -> tuple[str, int]:
+    """Choose the separator that cuts the most lines equally, and give their width."""
+    filled = [line for line in lines if not _RULE.match(line)]
+    filled = [line for line in filled if not _is_comment(line)] or filled[-1:]
+
+    def agreement(separator: str) -> tuple[int, int]:
+        widths = Counter(len(_cells(line, separator)) for line in filled)
+        return max(((n, width) for width, n in widths.items() if width > 1), default=(0, 1))
+
+    best = max(_SEPARATORS, key=lambda separator: agreement(separator)[0])
+    cut = sum(len(_cells(line, best)) > 1 for line in filled)
+    if 2 * cut > len(filled) or agreement(best)[0] >= max(1, agreement(" ")[0]):
+        return best, agreement(best)[1]
+    if (
+        filled
+        and len(filled[0].split()) == 1
+        and not any(map(_VALUE.match, filled[-1].split()[1:]))
+    ):
+        return "\t", 1
+    return " ", agreement(" ")[1]
+
+
+def _header_row(lines: list[str], separator: str, width: int, path: Path) -> int:
+    """Find the fullest line of words above the first line of values."""
+    ranked = []
+    for row, line in enumerate(lines):
+        cells, comment = _cells(line, separator), _is_comment(line)
+        filled = [cell for cell in cells if cell]
+        if 2 * len(filled) < width or _RULE.match(line) or line.lower().startswith("sep="):
+            continue
+        if any(map(_VALUE.match, filled)):
+            if comment or (not ranked and len(filled) < width):
+                continue
+            break
+        if not (ranked and _holds_units(cells)):
+            followed = row + 1 < len(lines) and any(_cells(lines[row + 1], separator))
+            fits = not comment or abs(len(cells) - width) <= 1
+            full = len(filled) >= width if comment else min(len(filled), width) / width
+            ranked.append((fits, full, not comment, followed, row if comment else -row, row))
+    if not any(line.strip() for line in lines):
+        raise InputError(f"{path} is empty; supply a table with a header and rows.")
+    if not ranked:
+        raise InputError(f"{path} has no header; put a line of column names above the values.")
+    return max(ranked)[-1]
+
+
+def _holds_units(cells: list[str]) -> bool:
+    named = [cell for cell in cells if cell.strip("-")]
+    units = sum(bool(_BRACKETED.match(cell)) or is_unit(cell) for cell in named)
+    return 2 * units > len(named) and not any(map(_VALUE.match, named))
+
+
+def _units(header: str, line: str, separator: str) -> list[str]:
+    names, cells = _cells(header, separator), _cells(line, separator)
+    if separator == " " and len(cells) != len(names):
+        # Fixed-width text leaves gaps in this row: a unit is under the name that it overlaps.
+        spans = [word.span() for word in re.finditer(r"[^#\s]+", header)]
+        words = list(re.finditer(r"[^#\s]+", line))
+        cells = [
+            next((w[0] for w in words if w.start() < end and start < w.end()), "")
+            for start, end in spans
+        ]
+    return [_BRACKETED.sub(r"\1", cell) if cell.strip("-") else "" for cell in cells[: len(names)]]
+
+
+@dataclass(frozen=True)
+class _Body:
+    """The rows below a header."""
+
+    content: bytes
+    start: int
+    first_line: int
+    separator: str
+    names: list[str]
+    path: Path
+
+    def columns(self) -> list[pa.ChunkedArray]:
+        """Cut the rows, leaving out empty ones and repeats of the header."""
+        cells = self._regular() or self._parse(pa.py_buffer(self._tidied()), ",")
+        for unwanted in ([""] * len(self.names), self.names):
+            same = pa.scalar(True)
+            for column, word in zip(cells.columns, unwanted, strict=True):
+                same = pc.and_(same, pc.equal(pc.ascii_trim_whitespace(column), word))
+                if not pc.any(same).as_py():
+                    break
+            else:
+                cells = cells.filter(pc.invert(same))
+        return cells.columns
+
+    def _regular(self) -> pa.Table | None:
+        """Parse the rows as they stand, unless they need tidying."""
+
+        def holds(text: bytes) -> bool:
+            # The search for one byte is much the quicker, and mostly settles it.
+            return all(self.content.find(t, self.start - 1) >= 0 for t in (text[-1:], text))
+
+        padded_quote = self.separator.encode() + b' "'
+        if self.separator == " " or any(map(holds, (b"\n#", b"\r#", padded_quote))):
+            return None
+        try:
+            return self._parse(pa.py_buffer(self.content).slice(self.start), self.separator)
+        except pa.ArrowInvalid:
+            return None
+
+    def _parse(self, rows: pa.Buffer, separator: str) -> pa.Table:
+        names = [str(index) for index in range(len(self.names))]
+        if not rows.size:
+            return pa.table({name: pa.array([], pa.string()) for name in names})
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(rows),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in self.content),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+
+    def _tidied(self) -> bytes:
+        """Rewrite the rows without comments, and as wide as the header."""
+        text = io.StringIO(self.content[self.start :].decode(), newline="")
+        lines = ("" if _is_comment(line) or _RULE.match(line) else line for line in text)
+        width, tidy = len(self.names), io.StringIO()
+        writer = csv.writer(tidy)
+        for line, cells in enumerate(_rows(lines, self.separator), self.first_line):
+            if any(cell.strip() for cell in cells[width:]):
+                raise InputError(
+                    f"{self.path}, line {line}: {len(cells)} values under {width} column names; "
+                    f"put quotes around any value that contains {self.separator!r}."
+                )
+            if cells:
+                writer.writerow(cells[:width] + [""] * (width - len(cells)))
+        return tidy.getvalue().encode()
