@@ -1,7 +1,23 @@
 from .errors import InputError as InputError
+from .injection import inject as inject
+from .injection import stable as stable
+from .io.curves import read_curves as read_curves
+from .io.curves import write_curves as write_curves
+from .io.info import info as info
+from .io.truth import read_truth as read_truth
+from .io.truth import write_truth as write_truth
 from .lightcurves import LightCurves as LightCurves
+from .parallel import Workers as Workers
+from .populations import grid as grid
+from .populations import population as population
 from .settings import Detection as Detection
+from .settings import Grid as Grid
 from .settings import Noise as Noise
+from .settings import Population as Population
+from .settings import Stable as Stable
 from .settings import Survey as Survey
+from .simulate import write_injection as write_injection
+from .simulate import write_stable as write_stable
+from .truth import Truth as Truth
 
 __version__: str

@@ -1,6 +1,6 @@
 """The container that every producer of light curves returns and every consumer reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -132,6 +132,20 @@ class LightCurves:
             measurements=table.concatenate([block.measurements for block in blocks]),
             offsets=offsets_of(np.concatenate([block.counts for block in blocks])),
         )
+
+    @staticmethod
+    def collect(blocks: Iterable["LightCurves"], sources: int, most: int) -> "LightCurves":
+        """Join blocks as they come, given their total of sources and the `most` measurements.
+
+        Unlike `concatenate`, this never holds the result twice.
+        """
+        source_rows, rows, counts = table.Stack(sources), table.Stack(most), []
+        for block in blocks:
+            source_rows.append(block.sources)
+            rows.append(block.measurements)
+            counts.append(block.counts)
+        offsets = offsets_of(np.concatenate(counts))
+        return replace(block, sources=source_rows.table, measurements=rows.table, offsets=offsets)
 
 
 def offsets_of(counts: Array) -> Array:

@@ -87,6 +87,8 @@ def resumable(
         before = json.loads(record.read_text()) if record.exists() else {}
         if before.get("identity") == identity and seed in (None, before["seed"]):
             drawn = before["seed"]
+            for unfinished in (folder / "blocks").glob(".writing-*"):
+                shutil.rmtree(unfinished)
         else:
             record.unlink(missing_ok=True)
             if (folder / "blocks").exists():

@@ -1,7 +1,7 @@
 """What a user can set about a simulation at the catalogue level."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from simgen.declare import Floats, Settings, setting
 from simgen.errors import InputError
@@ -33,6 +33,17 @@ class Survey(Settings):
     spectral_index: float = setting(-0.7, "Flux goes as frequency to this power.", ge=-20, le=20)
     fields: int = setting(1, "Pointings, each with gain errors of its own.", ge=1, le=10_000)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.times != () and self.epoch_table is not None:
+            raise InputError("give either times or epoch_table, not both.")
+
+    def changed(self, **settings: Any) -> "Survey":
+        """Give a copy with some settings changed. New epochs displace those given another way."""
+        if settings.keys() & {"epochs", "cadence", "times", "epoch_table"}:
+            settings = {"times": (), "epoch_table": None} | settings
+        return replace(self, **settings)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Noise(Settings):
@@ -45,7 +56,7 @@ class Noise(Settings):
         0.005, "Scatter of the flux scale from image to image, as a fraction.", ge=0, le=1
     )
     fractional_error: float = setting(
-        0.012, "Scatter of each measurement, as a fraction of its flux.", ge=0, le=1
+        0.014, "Scatter of each measurement, as a fraction of its flux.", ge=0, le=1
     )
     fractional_spread: float = setting(
         0.25, "Scatter of fractional_error from source to source.", "dex", ge=0, le=2
@@ -122,9 +133,9 @@ class Stable(Settings):
     """Constant sources with power-law counts, like those of the LOFAR Radio Sky Monitor."""
 
     sources: int = setting(25_000, "Number of sources; the faintest go undetected.", ge=1)
-    min_flux: float = setting(0.15, "Lowest flux.", "Jy", gt=0)
+    min_flux: float = setting(0.14, "Lowest flux.", "Jy", gt=0)
     max_flux: float = setting(30.0, "Highest flux.", "Jy", gt=0)
-    flux_slope: float = setting(-1.9, "Slope of dN/dS.", ge=-10, le=10)
+    flux_slope: float = setting(-2.0, "Slope of dN/dS.", ge=-10, le=10)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -40,6 +40,30 @@ def concatenate(tables: Sequence[Table]) -> Table:
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
+class Stack:
+    """Tables copied end to end into room for `capacity` rows, of which only those used count."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._used = capacity, 0
+        self._columns: Table = {}
+
+    def append(self, table: Table) -> None:
+        """Copy in a table's rows."""
+        stop = self._used + length(table)
+        for name, values in table.items():
+            if name not in self._columns:
+                self._columns[name] = np.empty(self._capacity, values.dtype)
+            elif values.itemsize > self._columns[name].itemsize:  # Longer text.
+                self._columns[name] = self._columns[name].astype(values.dtype)
+            self._columns[name][self._used : stop] = values
+        self._used = stop
+
+    @property
+    def table(self) -> Table:
+        """The rows so far."""
+        return take(self._columns, slice(self._used))
+
+
 def factorise(column: Array) -> tuple[Array, Array]:
     """Give the sorted distinct values and each row's index in them; quick on long runs."""
     starts = np.flatnonzero(np.r_[len(column) > 0, column[1:] != column[:-1]])

@@ -1,5 +1,174 @@
-"""Commands."""
+"""Commands that simulate at the catalogue level."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from simgen.cli.common import AsJson, Output, Overwrite, Plugin, Seed, changes, show, with_settings
+from simgen.io.output import check_output
+from simgen.parallel import Workers
+from simgen.settings import Detection, Grid, Noise, Population, Stable, Survey
+
+if TYPE_CHECKING:
+    from simgen.truth import Truth
+
 app = typer.Typer()
+
+_NOT_CADENCE = ("rms", "rms_spread", "bands", "spectral_index", "fields")
+
+TruthOutput = Annotated[
+    Path | None, typer.Option("--output", "-o", help="File to write; without it, only a summary.")
+]
+Figure = Annotated[Path | None, typer.Option(help="Also draw the shapes, as PNG, PDF or SVG.")]
+
+
+@app.command()
+@with_settings(*_NOT_CADENCE)
+def grid(
+    settings: Grid,
+    survey: Survey,
+    output: TruthOutput = None,
+    figure: Figure = None,
+    plugin: Plugin = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make the truth table of a peak and quiescent flux grid.
+
+    The families are flare, turn_on, turn_off, slow_rise, slow_fall, fred, gaussian and periodic.
+
+    Example: simgen grid --types all -o grid.h5
+    """
+    from simgen.populations import grid
+    from simgen.registry import load_plugin
+
+    _deliver(
+        grid(settings, survey, families=load_plugin(plugin)), output, figure, overwrite, as_json
+    )
+
+
+@app.command()
+@with_settings(*_NOT_CADENCE)
+def population(
+    settings: Population,
+    survey: Survey,
+    output: TruthOutput = None,
+    seed: Seed = None,
+    figure: Figure = None,
+    plugin: Plugin = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Draw a truth table of variables at random.
+
+    Example: simgen population --sources 10000 --seed 1 -o population.h5
+    """
+    from simgen.populations import population
+    from simgen.registry import load_plugin
+
+    truth = population(settings, survey, seed=seed, families=load_plugin(plugin))
+    _deliver(truth, output, figure, overwrite, as_json)
+
+
+def _deliver(
+    truth: "Truth", output: Path | None, figure: Path | None, overwrite: bool, as_json: bool
+) -> None:
+    if output:
+        check_output(output, overwrite)
+    if figure:
+        from simgen.shapes_figure import write_shapes
+
+        write_shapes(truth, figure, overwrite=overwrite)
+    if output:
+        from simgen.io.truth import write_truth
+
+        write_truth(truth, output, overwrite=overwrite)
+    show(truth.summary() | {"output": output, "figure": figure}, as_json)
+
+
+@app.command()
+@with_settings()
+def inject(
+    context: typer.Context,
+    truth: Annotated[Path, typer.Argument(help="From `simgen grid` or `population`, or your own.")],
+    output: Output,
+    survey: Survey,
+    noise: Noise,
+    detection: Detection,
+    workers: Workers,
+    realisations: Annotated[int, typer.Option(help="Noisy copies of each curve.")] = 1,
+    seed: Seed = None,
+    plugin: Plugin = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Observe a truth table as a pipeline would, and write the light curves.
+
+    The epochs are those that the table was made for, unless options change them.
+
+    Example: simgen inject grid.h5 --realisations 100 --seed 1 -o curves.h5
+    """
+    from simgen.io.truth import read_truth
+    from simgen.registry import load_plugin
+    from simgen.simulate import write_injection
+
+    table = read_truth(truth, load_plugin(plugin))
+    summary = write_injection(
+        output,
+        table,
+        realisations,
+        survey=table.survey.changed(**changes(context, survey)),
+        noise=noise,
+        detection=detection,
+        seed=seed,
+        workers=workers,
+        overwrite=overwrite,
+    )
+    show(summary, as_json)
+
+
+@app.command()
+@with_settings()
+def stable(
+    output: Output,
+    settings: Stable,
+    survey: Survey,
+    noise: Noise,
+    detection: Detection,
+    workers: Workers,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Observe a population of constant sources, for use where you have no catalogue.
+
+    Example: simgen stable --sources 25000 --seed 1 -o stable.h5
+    """
+    from simgen.simulate import write_stable
+
+    summary = write_stable(
+        output,
+        settings,
+        survey=survey,
+        noise=noise,
+        detection=detection,
+        seed=seed,
+        workers=workers,
+        overwrite=overwrite,
+    )
+    show(summary, as_json)
+
+
+@app.command()
+def info(
+    file: Annotated[Path, typer.Argument(help="Any HDF5 or JSON file of ours, or a model folder.")],
+    as_json: AsJson = False,
+) -> None:
+    """Say what a file holds and how it was made.
+
+    Example: simgen info curves.h5
+    """
+    from simgen.io.info import info
+
+    show(info(file), as_json)

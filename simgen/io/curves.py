@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -18,10 +19,14 @@ _BLOCK_SOURCES = 2**17
 
 
 def write_curves(
-    curves: LightCurves | Iterable[LightCurves], output: PathLike, *, overwrite: bool = False
+    curves: LightCurves | Iterable[LightCurves],
+    output: PathLike,
+    *,
+    overwrite: bool = False,
+    scratch: Path | None = None,
 ) -> None:
     """Write light curves, whole or as blocks of sources that share their epochs."""
-    with staged(output, overwrite) as path, hdf5.create(path, FORMAT, {}) as file:
+    with staged(output, overwrite, scratch) as path, hdf5.create(path, FORMAT, {}) as file:
         for block in [curves] if isinstance(curves, LightCurves) else curves:
             append_curves(file, block)
 

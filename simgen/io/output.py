@@ -27,11 +27,14 @@ def check_output(path: PathLike, overwrite: bool) -> None:
 
 
 @contextmanager
-def staged(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
-    """Give a scratch path of the same name, which replaces `path` if the block succeeds."""
+def staged(path: PathLike, overwrite: bool = False, within: Path | None = None) -> Iterator[Path]:
+    """Give a scratch path of the same name, which replaces `path` if the block succeeds.
+
+    A resumable run stages `within` its own folder, so that a kill leaves no litter elsewhere.
+    """
     path = Path(path)
     check_output(path, overwrite)
-    with _scratch(path.parent) as scratch:
+    with _scratch(within or path.parent) as scratch:
         yield scratch / path.name
         check_output(path, overwrite)
         publish(scratch / path.name, path)

@@ -1,0 +1,120 @@
+"""Light-curve shapes: flux = quiescent + (peak - quiescent) h(t), with h from 0 to 1.
+
+A family is a plain vectorised function of `t`, in days since the survey's first epoch. Its
+signature is the only declaration of its parameters. Those named `t0`, `duration` and `period`
+are in days, and `phase` is in turns. At t = 0, 1, ... 9 the defaults give the ten-step shapes
+of Rowlinson et al. (2019).
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from simgen.table import Array
+
+Family = Callable[..., Array]
+Value = float | Array
+
+_LN2 = np.log(2)
+_SIGMA_PER_FWHM = 1 / np.sqrt(8 * _LN2)
+_PAPER_FWHM = 4 * np.sqrt(_LN2)
+
+
+def flare(t: Array, t0: Value = 5.0, duration: Value = 1.0) -> Array:
+    """At the peak from `t0` for `duration`, and quiescent otherwise."""
+    return ((t >= t0) & (t < t0 + duration)).astype(float)
+
+
+def turn_on(t: Array, t0: Value = 5.0) -> Array:
+    """Quiescent before `t0`, and at the peak from then on."""
+    return (t >= t0).astype(float)
+
+
+def turn_off(t: Array, t0: Value = 5.0) -> Array:
+    """At the peak before `t0`, and quiescent from then on."""
+    return 1 - turn_on(t, t0)
+
+
+def slow_rise(t: Array, t0: Value = 1.0, duration: Value = 8.0) -> Array:
+    """A linear rise that starts at `t0` and takes `duration`."""
+    return np.clip((t - t0) / duration, 0, 1)
+
+
+def slow_fall(t: Array, t0: Value = 1.0, duration: Value = 8.0) -> Array:
+    """A linear fall that starts at `t0` and takes `duration`."""
+    return 1 - slow_rise(t, t0, duration)
+
+
+def fred(t: Array, t0: Value = 2.0, duration: Value = 1.0) -> Array:
+    """Fast rise at `t0`, then exponential decay with a half-life of `duration`."""
+    return (t >= t0) * np.exp2(np.minimum(t0 - t, 0) / duration)
+
+
+def gaussian(t: Array, t0: Value = 4.0, duration: Value = _PAPER_FWHM) -> Array:
+    """A Gaussian that peaks at `t0`, with a full width at half maximum of `duration`."""
+    return np.exp(-0.5 * ((t - t0) / (duration * _SIGMA_PER_FWHM)) ** 2)
+
+
+def periodic(t: Array, period: Value = 4.0, phase: Value = 0.0) -> Array:
+    """A sinusoid, which at zero phase is halfway up and rising at t = 0."""
+    return (1 + np.sin(2 * np.pi * (t / period + phase))) / 2
+
+
+def constant(t: Array) -> Array:
+    """No variability: a stable source."""
+    return np.zeros_like(t, dtype=float)
+
+
+VARIABLE: dict[str, Family] = {
+    family.__name__: family
+    for family in (flare, turn_on, turn_off, slow_rise, slow_fall, fred, gaussian, periodic)
+}
+
+
+def _ramp_integral(t: Array, t0: Value, duration: Value) -> Array:
+    return slow_rise(t, t0, duration) ** 2 * duration / 2 + np.maximum(t - t0 - duration, 0)
+
+
+def _gaussian_integral(t: Array, t0: Value, duration: Value) -> Array:
+    from scipy.special import ndtr
+
+    sigma = duration * _SIGMA_PER_FWHM
+    return np.sqrt(2 * np.pi) * sigma * ndtr((t - t0) / sigma)
+
+
+# Antiderivatives, so that an event of any brevity is averaged exactly.
+_INTEGRALS: dict[Family, Family] = {
+    flare: lambda t, t0, duration: np.clip(t - t0, 0, duration),
+    turn_on: lambda t, t0: np.maximum(t - t0, 0),
+    turn_off: lambda t, t0: np.minimum(t - t0, 0),
+    slow_rise: _ramp_integral,
+    slow_fall: lambda t, t0, duration: t - _ramp_integral(t, t0, duration),
+    fred: lambda t, t0, duration: -np.exp2(np.minimum(t0 - t, 0) / duration) * duration / _LN2,
+    gaussian: _gaussian_integral,
+    periodic: lambda t, period, phase: (
+        (t - period / (2 * np.pi) * np.cos(2 * np.pi * (t / period + phase))) / 2
+    ),
+    constant: constant,
+}
+
+SAMPLES_PER_EXPOSURE = 64
+
+
+def exposure_mean(
+    family: Family, start: Array, exposure: Value, parameters: Mapping[str, Value]
+) -> Array:
+    """Average a shape over exposures that begin at `start` and last `exposure` days.
+
+    The built-in families are integrated exactly. A user's family is sampled at
+    `SAMPLES_PER_EXPOSURE` evenly spaced instants. An exposure of zero is an instant.
+    """
+    integral = _INTEGRALS.get(family)
+    if integral is None:
+        instants = (np.arange(SAMPLES_PER_EXPOSURE) + 0.5) / SAMPLES_PER_EXPOSURE
+        total = sum(family(start + share * exposure, **parameters) for share in instants)
+        return np.asarray(total) / SAMPLES_PER_EXPOSURE
+    end = start + exposure
+    width = end - start
+    area = integral(end, **parameters) - integral(start, **parameters)
+    mean = np.clip(area / np.where(width > 0, width, 1), 0, 1)
+    return mean if np.all(width > 0) else np.where(width > 0, mean, family(start, **parameters))

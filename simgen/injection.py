@@ -1,0 +1,206 @@
+"""Noisy catalogue-level realisations of a truth table, made in fixed blocks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from simgen import table
+from simgen.detection import detect
+from simgen.errors import InputError
+from simgen.families import Family
+from simgen.io.output import plain
+from simgen.lightcurves import LightCurves
+from simgen.limits import require_memory
+from simgen.noise import measure, with_gains
+from simgen.parallel import Workers, parallel_map
+from simgen.populations import stable_rows
+from simgen.registry import known_families
+from simgen.settings import Detection, Noise, Stable, Survey
+from simgen.streams import resolve_seed, stream
+from simgen.survey import epoch_table
+from simgen.table import Table
+from simgen.truth import Truth, true_flux
+
+# Part of the meaning of a seed: another block size would give other random numbers.
+BLOCK_MEASUREMENTS = 2**17
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Injection:
+    """A plan of blocks, each of which can be made alone, in any order, on any worker.
+
+    Attributes
+    ----------
+    truth
+        Gives a range of the rows of a truth table that has `curves` rows.
+    purpose
+        Names the random streams, so that runs with one seed but different jobs are independent.
+    """
+
+    truth: Callable[[slice], Table]
+    curves: int
+    realisations: int = 1
+    survey: Survey = field(default_factory=Survey)
+    noise: Noise = field(default_factory=Noise)
+    detection: Detection = field(default_factory=Detection)
+    families: Mapping[str, Family] = field(default_factory=known_families)
+    seed: int
+    purpose: str = "inject"
+    recipe: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.realisations < 1:
+            raise InputError(f"realisations must be at least 1, not {self.realisations}.")
+        # Read once here, so that a bad survey fails at once and workers need no access to files.
+        object.__setattr__(self, "epochs", self.epochs)
+
+    @cached_property
+    def images(self) -> Table:
+        """The images of one field."""
+        return epoch_table(self.survey)
+
+    @cached_property
+    def epochs(self) -> Table:
+        """The images of all fields, with their gains."""
+        return with_gains(self.images, self.survey.fields, self.noise, stream(self.seed, "gains"))
+
+    @cached_property
+    def meta(self) -> dict[str, Any]:
+        """The resolved recipe and the seed."""
+        used = {"survey": self.survey, "noise": self.noise, "detection": self.detection}
+        recipe = self.recipe | used | {"realisations": self.realisations}
+        return {"origin": "simulated", "recipe": plain(recipe), "seed": self.seed}
+
+    @property
+    def sources(self) -> int:
+        """The number of sources that are injected."""
+        return self.curves * self.realisations
+
+    @property
+    def size(self) -> int:
+        """An upper bound on the result, in bytes."""
+        return self.sources * (21 * table.length(self.images) + 140)
+
+    @property
+    def blocks(self) -> range:
+        """The number of the first source in each block."""
+        return range(0, self.sources, max(1, BLOCK_MEASUREMENTS // table.length(self.images)))
+
+    def block(self, start: int) -> LightCurves:
+        """Make the block whose first source is `start`."""
+        ids = np.arange(start, min(start + self.blocks.step, self.sources))
+        first, last = start // self.realisations, int(ids[-1]) // self.realisations
+        truth, curve = self.truth(slice(first, last + 1)), ids // self.realisations - first
+        images = table.length(self.images)
+        first_image = ids % self.survey.fields * images
+        measurements, seen = measure(
+            true_flux(truth, self.images, self.survey, self.families),
+            curve,
+            first_image,
+            self.epochs,
+            self.noise,
+            self.detection.threshold,
+            stream(self.seed, self.purpose, start),
+        )
+        sources = table.take(truth, curve)
+        sources |= {"source_id": ids, "truth_id": sources["source_id"]}
+        if "field" in self.epochs:
+            sources["field"] = self.epochs["field"][first_image]
+        possible = LightCurves(
+            sources=sources,
+            epochs=self.epochs,
+            measurements=measurements,
+            offsets=np.arange(len(ids) + 1) * images,
+            meta=self.meta,
+        )
+        return detect(possible, seen, self.detection)
+
+    def run(self, workers: Workers | None = None) -> LightCurves:
+        """Make all the blocks and join them in memory."""
+        require_memory(f"{self.sources:,} light curves", self.size, "write them to a file instead")
+        blocks = parallel_map(self.block, self.blocks, workers, label="injecting")
+        return LightCurves.collect(blocks, self.sources, self.sources * table.length(self.images))
+
+
+def plan_injection(
+    truth: Truth,
+    realisations: int,
+    survey: Survey | None,
+    noise: Noise | None,
+    detection: Detection | None,
+    seed: int,
+) -> Injection:
+    """Plan what `inject` does."""
+    return Injection(
+        truth=truth.rows,
+        curves=len(truth),
+        realisations=realisations,
+        survey=survey or truth.survey,
+        noise=noise or Noise(),
+        detection=detection or Detection(),
+        families=truth.families,
+        seed=seed,
+        recipe={"truth": truth.meta},
+    )
+
+
+def plan_stable(
+    settings: Stable | None,
+    survey: Survey | None,
+    noise: Noise | None,
+    detection: Detection | None,
+    seed: int,
+) -> Injection:
+    """Plan what `stable` does."""
+    settings = settings or Stable()
+    return Injection(
+        truth=partial(stable_rows, settings, seed),
+        curves=settings.sources,
+        survey=survey or Survey(),
+        noise=noise or Noise(),
+        detection=detection or Detection(),
+        seed=seed,
+        purpose="stable",
+        recipe={"stable": settings},
+    )
+
+
+def inject(
+    truth: Truth,
+    realisations: int = 1,
+    *,
+    survey: Survey | None = None,
+    noise: Noise | None = None,
+    detection: Detection | None = None,
+    seed: int | None = None,
+    workers: Workers | None = None,
+) -> LightCurves:
+    """Observe every curve of a truth table `realisations` times, as a pipeline would.
+
+    The survey is by default the one that the table was made for. Each source carries its row
+    of the truth table, and one that is never detected stays, with no measurements.
+
+    Examples
+    --------
+    >>> import simgen
+    >>> len(inject(simgen.grid(), realisations=10, seed=1))
+    4400
+    """
+    plan = plan_injection(truth, realisations, survey, noise, detection, resolve_seed(seed))
+    return plan.run(workers)
+
+
+def stable(
+    settings: Stable | None = None,
+    *,
+    survey: Survey | None = None,
+    noise: Noise | None = None,
+    detection: Detection | None = None,
+    seed: int | None = None,
+    workers: Workers | None = None,
+) -> LightCurves:
+    """Observe a power-law population of constant sources, in the same way as `inject`."""
+    return plan_stable(settings, survey, noise, detection, resolve_seed(seed)).run(workers)

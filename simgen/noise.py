@@ -1,0 +1,101 @@
+"""What a pipeline would measure for sources of known flux."""
+
+import numpy as np
+
+from simgen import table
+from simgen.compiled import kernel
+from simgen.settings import Noise
+from simgen.table import Array, Table
+
+
+def with_gains(images: Table, fields: int, noise: Noise, rng: np.random.Generator) -> Table:
+    """Repeat one field's images for every field, and draw each image's `true_gain`."""
+    count = table.length(images)
+    epochs = table.take(images, np.tile(np.arange(count), fields))
+    if fields > 1:
+        width = len(str(fields))
+        epochs["field"] = np.repeat([f"F{n + 1:0{width}}" for n in range(fields)], count)
+    return epochs | {"true_gain": 1 + noise.gain_error * rng.standard_normal(count * fields)}
+
+
+def measure(
+    flux: Array,
+    curve: Array,
+    first_image: Array,
+    epochs: Table,
+    noise: Noise,
+    threshold: float,
+    rng: np.random.Generator,
+) -> tuple[Table, Array]:
+    """Measure each source in every image of its field.
+
+    A measurement is Gaussian about gain x flux, with variance rms^2 + (fraction x flux)^2. Each
+    source keeps one place in the field, where its rms is log-uniform between the image's best
+    and worst, and one fractional error, which is log-normal about the survey's.
+
+    Parameters
+    ----------
+    flux
+        True flux, with axes (curve, image).
+    curve, first_image
+        For each source, its row of `flux`, and the row of `epochs` where its field starts.
+
+    Returns
+    -------
+    The measurements, and for each whether it exceeds `threshold` times its local rms.
+    """
+    sources = len(curve)
+    spread = np.log(np.median(epochs["rms_max"] / epochs["rms_min"]))
+    place = rng.random(sources)
+    if spread > 0:
+        place = np.expm1(place * spread) / np.expm1(spread)
+    fraction = noise.fractional_error * rng.lognormal(
+        0, noise.fractional_spread * np.log(10), sources
+    )
+    measured = rng.standard_normal(sources * flux.shape[1])
+    epoch, flux_err, seen = _measure(
+        measured,
+        flux,
+        curve,
+        first_image,
+        place,
+        fraction,
+        epochs["rms_min"],
+        epochs["rms_max"],
+        epochs["true_gain"],
+        float(noise.error_scale),
+        float(noise.quoted_fraction),
+        float(threshold),
+    )
+    return {"epoch": epoch, "flux": measured, "flux_err": flux_err}, seen
+
+
+@kernel
+def _measure(
+    deviates: Array,
+    flux: Array,
+    curve: Array,
+    first_image: Array,
+    place: Array,
+    fraction: Array,
+    rms_min: Array,
+    rms_max: Array,
+    gain: Array,
+    error_scale: float,
+    quoted_fraction: float,
+    threshold: float,
+) -> tuple[Array, Array, Array]:
+    """Turn `deviates` into measured fluxes in place."""
+    size, images = len(deviates), flux.shape[1]
+    epoch, flux_err, seen = np.empty(size, np.int32), np.empty(size), np.empty(size, np.bool_)
+    for source in range(len(curve)):
+        true = flux[curve[source]]
+        for step in range(images):
+            # Unsigned indices spare the checks for negative ones.
+            row, image = np.uint64(source * images + step), np.uint64(first_image[source] + step)
+            rms = rms_min[image] + place[source] * (rms_max[image] - rms_min[image])
+            signal = gain[image] * true[step]
+            value = signal + np.sqrt(rms**2 + (fraction[source] * signal) ** 2) * deviates[row]
+            deviates[row], epoch[row], seen[row] = value, image, value > threshold * rms
+            flux_err[row] = np.sqrt((error_scale * rms) ** 2 + (quoted_fraction * value) ** 2)
+    return epoch, flux_err, seen
