@@ -1,0 +1,5 @@
+"""The command that computes a catalogue's features."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,48 @@
+"""Colours and small helpers that keep the figures alike."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from simgen.table import Array
+
+# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+BLUE, ORANGE, GREEN, RED, PINK, SKY, YELLOW, BLACK = PALETTE = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#d55e00",
+    "#cc79a7",
+    "#56b4e9",
+    "#b8a800",
+    "#000000",
+)
+GREY = "#b4bac2"
+
+WIDTH = 9.4
+
+
+def panels(
+    rows: int = 1, columns: int = 1, height: float = 4.0, **options: Any
+) -> tuple[Figure, Any]:
+    """Start a figure of the page's width, without pyplot's global state."""
+    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, **options)
+
+
+def colour(index: int) -> str:
+    """Give the colour of the series numbered `index`."""
+    return PALETTE[index % len(PALETTE)]
+
+
+def literal(text: object) -> str:
+    """Keep a user's text from being read as mathematics, or hidden from a legend."""
+    return str(text).replace("$", r"\$").replace("_", " ")
+
+
+def thinned(count: int, most: int = 30_000) -> Array:
+    """Choose at most `most` of `count` rows to draw, the same ones every time."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

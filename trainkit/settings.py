@@ -1,0 +1,54 @@
+"""What a user can set about training."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from simgen.declare import Settings, setting
+from simgen.errors import InputError
+
+PAPER_FEATURES = ("eta", "v", "max_flux", "flux_ratio")
+
+# The class ratios of Rowlinson et al.'s hybrid set, in the variable search and among new sources.
+PREVALENCE = 320 / 24_776
+NEW_SOURCE_PREVALENCE = 109 / 1_918
+
+Region = Literal["worst", "best"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Settings):
+    """Which model to fit, and what to ask of it."""
+
+    model: str | None = setting(
+        None,
+        "thresholds, logistic, margin, boosted, forest, svm, mlp or isolation. By default "
+        "logistic, and for stamps, morphology.",
+    )
+    prevalence: float | None = setting(
+        None,
+        "Share of sources that are truly variable, to which training and precision are "
+        "weighted. By default the paper's: 320/24776, and 109/1918 for the margin.",
+        gt=0,
+        lt=1,
+    )
+    precision: float | None = setting(
+        None,
+        "Precision to aim for. By default 0.95 for thresholds; other models cut at even odds.",
+        gt=0,
+        le=1,
+    )
+    recall: float = setting(0.95, "Recall to aim for (thresholds).", gt=0, le=1)
+    sigma_eta: float | None = setting(None, "Fixed cut on eta, in sigma (thresholds).")
+    sigma_v: float | None = setting(None, "Fixed cut on V, in sigma (thresholds).")
+    penalty: float = setting(0.1, "The paper's lambda (logistic).", ge=0)
+    region: Region = setting("worst", "Rms of the earlier image that a new source must beat.")
+    features: tuple[str, ...] = setting((), "Features to learn from; by default all in the set.")
+    target: Literal["variable", "family"] = setting(
+        "variable", "With 'family', also learn each variable's family (boosted, forest, svm, mlp)."
+    )
+    folds: int = setting(5, "Grouped folds for the held-out figures.", ge=2, le=100)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.sigma_eta is None) != (self.sigma_v is None):
+            raise InputError("fixed cuts need both sigma_eta and sigma_v.")
