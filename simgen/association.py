@@ -46,6 +46,15 @@ def group_positions(ra: Array, dec: Array, radius: float) -> Array:
     a, b = known[distinct][
         _tree(vectors[distinct]).query_pairs(_chord(radius), output_type="ndarray").T
     ]
+    return join_groups(leader, a, b)
+
+
+def join_groups(leader: Array, a: Array, b: Array) -> Array:
+    """Merge the group of each row in `a` with that of its partner in `b`.
+
+    Groups are given and returned as each row's `leader`, the lowest row in its group.
+    """
+    leader = leader.copy()
     while (leader[a] != leader[b]).any():
         np.minimum.at(leader, np.maximum(leader[a], leader[b]), np.minimum(leader[a], leader[b]))
         while (leader[leader] != leader).any():

@@ -8,7 +8,7 @@ from simgen import table
 from simgen.compiled import kernel
 from simgen.lightcurves import BLIND, FORCED, LIKELY_NEW, NOT_NEW, POSSIBLY_NEW, LightCurves
 from simgen.settings import Detection
-from simgen.table import Array
+from simgen.table import Array, Table
 
 
 def detect(possible: LightCurves, seen: Array, detection: Detection) -> LightCurves:
@@ -28,31 +28,13 @@ def detect(possible: LightCurves, seen: Array, detection: Detection) -> LightCur
     `new_source`, and for one first seen after an earlier image of its band, `sigma_best` and
     `sigma_worst`: its peak flux over the lowest and highest rms of the best earlier image.
     """
-    epochs, measured = possible.epochs, possible.measurements
-    band = table.factorise(epochs.get("band", np.zeros(table.length(epochs))))[1]
-    images = (measured["epoch"], epochs["mjd"], band)
+    measured, images = possible.measurements, _images(possible)
     detections, first = _first_detections(possible.offsets, seen, *images[:2])
-    sigma_best, sigma_worst = _significances(
-        possible.offsets,
-        first,
-        measured.get("peak_flux", measured["flux"]),
-        *images,
-        epochs["rms_min"],
-        epochs["rms_max"],
-    )
-    limit = detection.threshold + detection.margin
-    verdict = np.full(len(possible), NOT_NEW, np.int8)
-    verdict[sigma_best > limit] = POSSIBLY_NEW
-    verdict[sigma_worst > limit] = LIKELY_NEW
+    found = {"detections": detections}
+    found |= _verdicts(possible, first, images, detection.threshold + detection.margin)
     rows, kind, offsets = _recorded(
         possible.offsets, seen, first, *images, detection.policy == "vast", detection.max_forced
     )
-    found = {
-        "detections": detections,
-        "new_source": verdict,
-        "sigma_best": sigma_best,
-        "sigma_worst": sigma_worst,
-    }
     return replace(
         possible,
         sources=possible.sources | found,
@@ -61,6 +43,34 @@ def detect(possible: LightCurves, seen: Array, detection: Detection) -> LightCur
         policy=detection.policy,
         threshold=detection.threshold,
     )
+
+
+def new_sources(possible: LightCurves, seen: Array, limit: float) -> Table:
+    """Apply the new-source rule alone, as `detect` does. `limit` is threshold plus margin."""
+    images = _images(possible)
+    first = _first_detections(possible.offsets, seen, *images[:2])[1]
+    return _verdicts(possible, first, images, limit)
+
+
+def _images(curves: LightCurves) -> tuple[Array, Array, Array]:
+    """Give each measurement's epoch, and each epoch's time and band number."""
+    epochs = curves.epochs
+    band = table.factorise(epochs.get("band", np.zeros(table.length(epochs))))[1]
+    return curves.measurements["epoch"], epochs["mjd"], band
+
+
+def _verdicts(
+    possible: LightCurves, first: Array, images: tuple[Array, Array, Array], limit: float
+) -> Table:
+    epochs, measured = possible.epochs, possible.measurements
+    peak = measured.get("peak_flux", measured["flux"])
+    sigma_best, sigma_worst = _significances(
+        possible.offsets, first, peak, *images, epochs["rms_min"], epochs["rms_max"]
+    )
+    verdict = np.full(len(possible), NOT_NEW, np.int8)
+    verdict[sigma_best > limit] = POSSIBLY_NEW
+    verdict[sigma_worst > limit] = LIKELY_NEW
+    return {"new_source": verdict, "sigma_best": sigma_best, "sigma_worst": sigma_worst}
 
 
 @kernel

@@ -66,6 +66,15 @@ def parse_numbers(cells: pa.Array, decimal_comma: bool) -> pa.Array:
     return text.cast(pa.float64())
 
 
+def parse_flag(text: str) -> bool:
+    """Read true or false, yes or no, or a whole number."""
+    if re.fullmatch(r"(?i)t|true|y|yes|[1-9]\d*([.,]0*)?", text):
+        return True
+    if re.fullmatch(r"(?i)f|false|n|no|0([.,]0*)?", text) or re.match(_MISSING, text):
+        return False
+    raise CellError(text, "is neither true nor false; use 1 or 0")
+
+
 def timestamps_to_mjd(times: pa.Array) -> Array:
     """Convert Arrow dates or timestamps; those without a zone are UTC."""
     micro = times.cast(pa.timestamp("us", getattr(times.type, "tz", None)), safe=False)

@@ -41,13 +41,21 @@ def read_bytes(path: Path) -> bytes:
         return stream.read().removeprefix(b"\xef\xbb\xbf")
 
 
-def split_text(content: bytes, path: Path) -> Text:
-    """Find the separator and the header, past any titles and comments, and cut the rows."""
+def split_text(content: bytes, path: Path, bare: str | None = None) -> Text:
+    """Find the separator and the header, past any titles and comments, and cut the rows.
+
+    `bare` names the column of a plain list of values, which needs no header.
+    """
     try:
         sample = list(islice(_lines(content), _SAMPLE_LINES))
         lines = [line for line, _ in sample]
         separator, width = _separator(lines)
-        row = _header_row(lines, separator, width, path)
+        row = _header_row(lines, separator, width)
+        if row is None and bare and any(lines) and separator in "\t ":
+            return split_text(f"sep=\t\n{bare}\n".encode() + content, path)
+        if row is None:
+            problem = "has no header" if any(lines) else "is empty"
+            raise InputError(f"{path} {problem}; supply a line of column names, then the rows.")
         names, units = _cells(lines[row], separator), []
         if row + 1 < len(lines) and _holds_units(_cells(lines[row + 1], separator)):
             units = _units(lines[row], lines[row + 1], separator)
@@ -92,6 +100,8 @@ def _separator(lines: list[str]) -> tuple[str, int]:
         widths = Counter(len(_cells(line, separator)) for line in filled)
         return max(((n, width) for width, n in widths.items() if width > 1), default=(0, 1))
 
+    if lines and (declared := re.match(r"sep=(.)", lines[0])):  # As Excel writes it.
+        return declared[1], agreement(declared[1])[1]
     best = max(_SEPARATORS, key=lambda separator: agreement(separator)[0])
     cut = sum(len(_cells(line, best)) > 1 for line in filled)
     if 2 * cut > len(filled) or agreement(best)[0] >= max(1, agreement(" ")[0]):
@@ -105,7 +115,7 @@ def _separator(lines: list[str]) -> tuple[str, int]:
     return " ", agreement(" ")[1]
 
 
-def _header_row(lines: list[str], separator: str, width: int, path: Path) -> int:
+def _header_row(lines: list[str], separator: str, width: int) -> int | None:
     """Find the fullest line of words above the first line of values."""
     ranked = []
     for row, line in enumerate(lines):
@@ -122,11 +132,7 @@ def _header_row(lines: list[str], separator: str, width: int, path: Path) -> int
             fits = not comment or abs(len(cells) - width) <= 1
             full = len(filled) >= width if comment else min(len(filled), width) / width
             ranked.append((fits, full, not comment, followed, row if comment else -row, row))
-    if not any(line.strip() for line in lines):
-        raise InputError(f"{path} is empty; supply a table with a header and rows.")
-    if not ranked:
-        raise InputError(f"{path} has no header; put a line of column names above the values.")
-    return max(ranked)[-1]
+    return max(ranked)[-1] if ranked else None
 
 
 def _holds_units(cells: list[str]) -> bool:

@@ -18,7 +18,7 @@ Column = pa.Array | pa.ChunkedArray
 
 @dataclass(frozen=True)
 class Stored:
-    """What a file holds. `separator` is set for plain delimited text."""
+    """What a file holds. `separator` is set where the cells are text to be parsed."""
 
     names: list[str]
     rows: int
@@ -28,7 +28,7 @@ class Stored:
     separator: str | None = None
 
 
-def open_stored(path: Path) -> Stored:
+def open_stored(path: Path, bare: str | None = None) -> Stored:
     """Open a table, knowing its format by its first bytes."""
     if not path.is_file():
         raise InputError(
@@ -39,8 +39,10 @@ def open_stored(path: Path) -> Stored:
             start = stream.read(2048).removeprefix(b"\xef\xbb\xbf")
         if start.startswith(b"PK\x03\x04"):
             raise InputError(f"{path} is a workbook or an archive; save the table as CSV.")
-        reader = next((r for magic, r in _READERS.items() if start.startswith(magic)), _delimited)
-        return _votable(path) if b"<VOTABLE" in start else reader(path)
+        if b"<VOTABLE" in start:
+            return _votable(path)
+        reader = next((r for magic, r in _READERS.items() if start.startswith(magic)), None)
+        return reader(path) if reader else _delimited(path, bare)
     except (InputError, PermissionError):
         raise
     except (OSError, ValueError, TypeError, KeyError) as error:
@@ -60,6 +62,8 @@ def in_memory(columns: Mapping[str, Any], units: Mapping[str, str] | None = None
 
 
 def _arrow(column: Any) -> pa.Array:
+    if hasattr(column, "iloc"):
+        return pa.array(column)
     values = np.asarray(column)
     if not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
@@ -76,10 +80,10 @@ def _ours(stored: Stored, provenance: str | bytes | None, path: Path) -> Stored:
     return stored
 
 
-def _delimited(path: Path) -> Stored:
+def _delimited(path: Path, bare: str | None) -> Stored:
     from simgen.io.delimited import read_bytes, split_text
 
-    text = split_text(read_bytes(path), path)
+    text = split_text(read_bytes(path), path, bare)
     units = dict(zip(text.names, text.units, strict=True))
     rows = len(text.columns[0])
     return Stored(text.names, rows, text.columns.__getitem__, units, separator=text.separator)
@@ -94,7 +98,7 @@ def _ecsv(path: Path) -> Stored:
     comments = list(takewhile(lambda line: line.startswith(b"#"), io.BytesIO(content)))
     units, meta = _astropy_header([line[2:].decode().rstrip() for line in comments[1:]])
     text = split_text(content[sum(map(len, comments)) :], path)
-    stored = Stored(text.names, len(text.columns[0]), text.columns.__getitem__, units)
+    stored = Stored(text.names, len(text.columns[0]), text.columns.__getitem__, units, {}, " ")
     return _ours(stored, meta.get("simgen"), path)
 
 

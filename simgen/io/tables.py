@@ -7,8 +7,9 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ import pyarrow.compute as pc
 from simgen.errors import InputError
 from simgen.io import cells
 from simgen.io.output import PathLike
-from simgen.io.table_formats import Column, Stored, damaged, open_stored
+from simgen.io.table_formats import Column, Stored, damaged, in_memory, open_stored
 from simgen.io.table_output import FORMULA, check_table_output, table_writer, write_table
 from simgen.io.units import conversion, is_unit
 from simgen.table import Array
@@ -26,6 +27,7 @@ __all__ = [
     "TIME_COLUMNS",
     "InputTable",
     "check_table_output",
+    "frame_table",
     "read_table",
     "table_writer",
     "write_table",
@@ -44,13 +46,23 @@ _CLOCKS = {
     "unix": (86400, cells.MJD_OF_1970),
     "spreadsheet": (1, 15018.0),
 }
+_A_MINIMUM = re.compile(r"(?i)(?!exp|dur|int).*[_ ]min$")  # As in rms_min; not minutes.
 _UNIT_IN_NAME = re.compile(r"(.+?)\s*[\[(]([^\[(]+)[\])]$|(.+?)(?:\s*/\s*|[_ ])([^_ ]+)$")
-_TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0", "")
 
 
-def read_table(path: PathLike) -> "InputTable":
-    """Open delimited text, ECSV, FITS, VOTable, Parquet, Arrow or HDF5, whatever its name."""
-    return InputTable(open_stored(Path(path)), path)
+def read_table(path: PathLike, *, bare: str | None = None) -> "InputTable":
+    """Open delimited text, ECSV, FITS, VOTable, Parquet, Arrow or HDF5, whatever its name.
+
+    `bare` allows a plain list of values with no header, and names its one column.
+    """
+    return InputTable(open_stored(Path(path), bare), path)
+
+
+def frame_table(frame: Any) -> "InputTable":
+    """Treat a DataFrame or an astropy table as if it had been read from a file."""
+    columns = {str(name): frame[name] for name in frame.columns}
+    units = {name: str(getattr(column, "unit", None) or "") for name, column in columns.items()}
+    return InputTable(in_memory(columns, units), "the table")
 
 
 class InputTable:
@@ -72,7 +84,8 @@ class InputTable:
         stems: dict[str, list[str]] = {}
         for name in self.names:
             self._by_key.setdefault(_key(name), []).append(name)
-            if (parts := _UNIT_IN_NAME.match(name)) and (parts[2] or is_unit(parts[4])):
+            parts = None if _A_MINIMUM.match(name) else _UNIT_IN_NAME.match(name)
+            if parts and (parts[2] or is_unit(parts[4])):
                 stems.setdefault(_key(parts[1] or parts[3]), []).append(name)
                 self._units[name] = self._units.get(name) or parts[2] or parts[4]
         self._by_key = stems | self._by_key
@@ -144,13 +157,23 @@ class InputTable:
         return _numpy_text(self._words(words))[codes]
 
     def flags(self, name: str) -> Array:
-        """Give a column of true and false, yes and no, or 1 and 0. An empty cell is false."""
+        """Give a column of true and false, yes and no, or numbers. Empty and 0 are false."""
         words, codes = _distinct(self._load(name))
-        spelled = np.strings.lower(_numpy_text(self._words(words)))
+        spelled = self._words(words).to_pylist()
         with self._blaming(name):
-            for wrong in np.flatnonzero(~np.isin(spelled, _TRUE + _FALSE)):
-                raise cells.CellError(str(words[wrong]), "is neither true nor false; use 1 or 0")
-        return np.isin(spelled, _TRUE)[codes]
+            return np.array([cells.parse_flag(word) for word in spelled], bool)[codes]
+
+    def values(self, name: str) -> Array:
+        """Give a column of unknown meaning as stored, or from text as integers, floats or text."""
+        column = self._load(name)
+        if not _is_text(column):
+            return np.asarray(column.to_numpy(zero_copy_only=False))
+        if self._stored.separator is not None:
+            with suppress(pa.ArrowInvalid):
+                return column.cast(pa.int64()).to_numpy()
+            with suppress(InputError):
+                return self.numbers(name)
+        return self.text(name)
 
     def ids(self, name: str) -> Array:
         """Give identifiers: int64 if that loses nothing, such as a leading zero, or else text.
@@ -235,7 +258,7 @@ class InputTable:
 
     def _words(self, values: pa.Array) -> pa.Array:
         words = pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
-        if self._stored.separator and pc.any(pc.starts_with(words, "'")).as_py():
+        if self._stored.separator not in (None, " ") and pc.any(pc.starts_with(words, "'")).as_py():
             return pc.replace_substring_regex(words, f"^'({FORMULA})", r"\1")
         return words
 

@@ -1,0 +1,104 @@
+"""Columns with few distinct values, held as those values and an index for each row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from simgen.table import Array
+
+Rows = dict[str, Any]
+"""A table some of whose columns are `Coded`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """Distinct `values` in rising order, and each row's index in them, or -1 for none."""
+
+    values: Array
+    codes: Array
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Array | slice) -> "Coded":
+        return Coded(self.values, self.codes[rows])
+
+    @classmethod
+    def of(cls, column: Array) -> "Coded":
+        """Code a column of numbers. Hashing is several times quicker here than sorting."""
+        hashed = pa.array(column).dictionary_encode()
+        values, rank = np.unique(hashed.dictionary.to_numpy(), return_inverse=True)
+        return cls(values, rank.astype(np.int32).take(hashed.indices.to_numpy()))
+
+    @classmethod
+    def repeated(cls, value: str, count: int) -> "Coded":
+        """Give one ID to every row; as in a table, it is an integer if that loses nothing."""
+        whole = value.isdecimal() and len(value) < 19 and str(int(value)) == value
+        return cls(np.array([int(value) if whole else value]), np.zeros(count, np.int32))
+
+    def text(self) -> Array:
+        """Give each row's value as text, with '' for none."""
+        return np.array([*map(str, self.values.tolist()), ""])[self.codes]
+
+    def rows_in(self, other: "Coded") -> Array:
+        """For each row, find a row of `other` with the same value, or -1."""
+        both = concatenate([self, other])
+        found = np.full(len(both.values) + 1, -1)
+        found[both.codes[len(self) :]] = np.arange(len(other))
+        found[-1] = -1
+        return found[both.codes[: len(self)]]
+
+
+def concatenate(parts: Sequence[Coded]) -> Coded:
+    """Join columns end to end. If any holds text, so does the result."""
+    values, rank = np.unique(np.concatenate([part.values for part in parts]), return_inverse=True)
+    ranks = np.split(rank, np.cumsum([len(part.values) for part in parts])[:-1])
+    codes = [np.append(new, -1)[part.codes] for new, part in zip(ranks, parts, strict=True)]
+    return Coded(values, np.concatenate(codes))
+
+
+def stack(tables: Sequence[Rows]) -> Rows:
+    """Join tables end to end. A column that one of them lacks is empty there."""
+    if len(tables) == 1:
+        return tables[0]
+    stacked: Rows = {}
+    for name, like in {name: rows[name] for rows in tables for name in rows}.items():
+        parts = [
+            rows[name] if name in rows else _empty(like, len(next(iter(rows.values()))))
+            for rows in tables
+        ]
+        stacked[name] = concatenate(parts) if isinstance(like, Coded) else np.concatenate(parts)
+    return stacked
+
+
+def _empty(like: Coded | Array, count: int) -> Coded | Array:
+    if isinstance(like, Coded):
+        return Coded(like.values[:0], np.full(count, -1))
+    return np.zeros(count, bool) if like.dtype == bool else np.full(count, np.nan)
+
+
+def combinations(columns: Sequence[Coded]) -> tuple[Array, Array]:
+    """Number the distinct combinations of values, in sorted order.
+
+    Returns
+    -------
+    One row that has each combination, and each row's combination.
+    """
+    key, size = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        width = len(column.values) + 1
+        if size * width > 4 * len(key) and size > 1:
+            coded = Coded.of(key * width + column.codes)
+            key, size = coded.codes.astype(np.int64), len(coded.values)
+        else:
+            key *= width
+            key += column.codes
+            key += 1
+            size *= width
+    example = np.full(size, -1)
+    example[key] = np.arange(len(key))
+    used = example >= 0
+    return example[used], (np.cumsum(used, dtype=np.int32) - 1).take(key)
