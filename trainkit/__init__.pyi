@@ -1,0 +1,17 @@
+from .building import build as build
+from .building import write_build as write_build
+from .candidates import apply as apply
+from .candidates import write_candidates as write_candidates
+from .dataset import Dataset as Dataset
+from .dataset import read_dataset as read_dataset
+from .feature_table import features as features
+from .models.logistic import PenalisedLogistic as PenalisedLogistic
+from .models.margin import NewSourceMargin as NewSourceMargin
+from .models.storage import load_model as load_model
+from .models.thresholds import SigmaThresholds as SigmaThresholds
+from .models.trained import Model as Model
+from .running import Recipe as Recipe
+from .running import run as run
+from .settings import Training as Training
+from .training import refit as refit
+from .training import train as train

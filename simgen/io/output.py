@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
@@ -69,6 +70,11 @@ def staged_folder(
         folder.mkdir(exist_ok=True)
         for item in sorted(made.iterdir()):
             item.replace(folder / item.name)
+
+
+def final_path(path: PathLike) -> str:
+    """Name a file for provenance; one still in a `staged_folder` by its place in that folder."""
+    return re.sub(r".*\.writing-\w+[/\\]new[/\\]", "", os.fspath(path))
 
 
 def publish(made: Path, path: Path) -> None:

@@ -1,5 +1,146 @@
-"""Commands."""
+"""Commands that build a set, train on it, and apply the result."""
+
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from simgen.cli.common import AsJson, Folder, Output, Overwrite, Seed, show, with_settings
+from simgen.io.settings import Reading
+from simgen.parallel import Workers
+from trainkit.settings import Training
+
 app = typer.Typer()
+
+ModelFolder = Annotated[Path, typer.Argument(help="Folder from `trainkit train`.")]
+
+
+@app.command()
+@with_settings()
+def build(
+    output: Output,
+    reading: Reading,
+    workers: Workers,
+    stable: Annotated[
+        list[str] | None, typer.Option(help="Catalogue of stable sources; repeats, takes globs.")
+    ] = None,
+    variable: Annotated[
+        list[str] | None, typer.Option(help="Catalogue of variables; repeats, takes globs.")
+    ] = None,
+    features: Annotated[str, typer.Option(help="Features to add to the paper's four.")] = "",
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Label stable and variable sources, and join them into one HDF5 set.
+
+    Example: trainkit build --stable stable.h5 --variable 'sim_*.csv' -o hybrid.h5
+    """
+    from trainkit.building import write_build
+
+    summary = write_build(
+        output,
+        stable or [],
+        variable or [],
+        features=features.replace(",", " ").split(),
+        reading=reading,
+        workers=workers,
+        overwrite=overwrite,
+    )
+    show(summary, as_json)
+
+
+@app.command()
+@with_settings()
+def train(
+    dataset: Annotated[Path, typer.Argument(help="File from `trainkit build`.")],
+    output: Folder,
+    settings: Training,
+    workers: Workers,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a model, and write it with metrics.json and report.html.
+
+    Example: trainkit train hybrid.h5 --model logistic -o model
+    """
+    from trainkit.training import train
+
+    trained = train(
+        dataset, settings, output=output, seed=seed, workers=workers, overwrite=overwrite
+    )
+    show(trained.summary() | {"report": output / "report.html"}, as_json)
+
+
+@app.command()
+@with_settings()
+def refit(
+    model: ModelFolder,
+    output: Folder,
+    workers: Workers,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model again from what it stored, after a change of scikit-learn.
+
+    Example: trainkit refit model -o refitted
+    """
+    from trainkit.training import refit
+
+    show(refit(model, output=output, workers=workers, overwrite=overwrite).summary(), as_json)
+
+
+@app.command()
+@with_settings()
+def apply(
+    model: ModelFolder,
+    catalogue: Annotated[list[str], typer.Argument(help="Light curves or features; takes globs.")],
+    output: Output,
+    reading: Reading,
+    workers: Workers,
+    all_rows: Annotated[bool, typer.Option("--all-rows", help="List stable rows too.")] = False,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """List a catalogue's candidates, best first, and then the rows that can't be judged.
+
+    Example: trainkit apply model survey.parquet -o candidates.csv
+    """
+    from trainkit.candidates import write_candidates
+
+    summary = write_candidates(
+        output,
+        model,
+        catalogue,
+        all_rows=all_rows,
+        reading=reading,
+        workers=workers,
+        overwrite=overwrite,
+    )
+    show(summary, as_json)
+
+
+@app.command()
+@with_settings()
+def run(
+    recipe: Annotated[
+        str, typer.Argument(help="A TOML file, or quickstart, rowlinson2019, wright2015, ...")
+    ],
+    workers: Workers,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Folder to write into; by default the recipe's name."),
+    ] = None,
+    data: Annotated[Path | None, typer.Option(help="Folder of the files that it names.")] = None,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Carry out a recipe, from simulation to report.
+
+    Example: trainkit run quickstart -o quickstart
+    """
+    from trainkit.running import run
+
+    folder = output or Path(Path(recipe).stem)
+    show(run(recipe, folder, data=data, seed=seed, workers=workers, overwrite=overwrite), as_json)

@@ -1,0 +1,67 @@
+"""A classifier fitted to all rows, and judged both on them and on rows held out."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from sklearn.base import clone
+
+from simgen import table
+from simgen.parallel import Workers, parallel_map
+from simgen.streams import stream
+from simgen.table import Array, Table
+from trainkit.evaluation.metrics import Metrics, measure
+from trainkit.evaluation.splits import grouped_folds
+from trainkit.models.base import Classifier
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """A fitted classifier, the rows that it judged, and how it did.
+
+    Attributes
+    ----------
+    rows
+        With `score`, from the classifier fitted to all of them, and `held_out_score`, from one
+        that saw nothing of the row's group.
+    """
+
+    classifier: Classifier
+    rows: Table
+    in_sample: Metrics
+    held_out: Metrics
+    folds: int
+
+
+def evaluate(
+    classifier: Classifier,
+    rows: Table,
+    folds: int,
+    seed: int,
+    workers: Workers | None = None,
+    groups: Array | None = None,
+) -> Evaluation:
+    """Fit and cross-validate on labelled rows. `groups` takes the place of their own."""
+    values, positive = classifier.matrix(rows), rows["label"] == 1
+    groups = rows["group"] if groups is None else groups
+    fold = grouped_folds(groups, positive, folds, stream(seed, "folds"))
+    fit = partial(_fit_without, classifier, values, positive, groups, fold)
+    unseen = np.empty(table.length(rows))
+    # The last fit leaves out a fold that doesn't exist, so it has all the rows.
+    for k, fitted in enumerate(parallel_map(fit, range(folds + 1), workers, label="training")):
+        unseen[fold == k] = fitted.decision_function(values[fold == k])
+    score = fitted.decision_function(values)
+    return Evaluation(
+        fitted,
+        rows | {"score": score, "held_out_score": unseen},
+        measure(score, positive, rows["group"], classifier.prevalence),
+        measure(unseen, positive, rows["group"], classifier.prevalence),
+        folds,
+    )
+
+
+def _fit_without(
+    classifier: Classifier, values: Array, positive: Array, groups: Array, fold: Array, k: int
+) -> Classifier:
+    kept = fold != k
+    return clone(classifier).fit(values[kept], positive[kept], groups[kept])

@@ -1,0 +1,70 @@
+"""The models that can be asked for by name."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from simgen.errors import InputError, unknown
+from trainkit.models.base import Classifier
+from trainkit.models.logistic import PenalisedLogistic
+from trainkit.models.margin import NewSourceMargin
+from trainkit.models.thresholds import SigmaThresholds
+from trainkit.settings import NEW_SOURCE_PREVALENCE, PREVALENCE, Training
+
+PAPER_MODELS = ("thresholds", "logistic", "margin")
+FLEXIBLE_MODELS = ("boosted", "forest", "svm", "mlp", "isolation")
+
+# A kernel SVM's time grows as the square of the rows, or faster.
+MOST_SVM_ROWS = 300_000
+
+
+def make_classifier(settings: Training, features: Sequence[str], seed: int) -> Classifier:
+    """Make the unfitted light-curve classifier that `settings` names."""
+    name, prevalence = settings.model or "logistic", settings.prevalence or PREVALENCE
+    if name not in PAPER_MODELS + FLEXIBLE_MODELS:
+        raise unknown("model", name, PAPER_MODELS + FLEXIBLE_MODELS)
+    if settings.sigma_eta is not None and name != "thresholds":
+        raise InputError("sigma_eta and sigma_v are cuts for --model thresholds.")
+    if name == "thresholds":
+        wanted = settings.precision or 0.95, settings.recall
+        return SigmaThresholds(*wanted, settings.sigma_eta, settings.sigma_v, prevalence)
+    if name == "margin":
+        return NewSourceMargin(settings.region, settings.prevalence or NEW_SOURCE_PREVALENCE)
+    shared: dict[str, Any] = {
+        "features": tuple(features),
+        "precision": settings.precision,
+        "prevalence": prevalence,
+    }
+    if name == "logistic":
+        return PenalisedLogistic(settings.penalty, **shared)
+    from trainkit.models.learner import Learner
+
+    return Learner(flexible_estimator(name, seed), seed=seed, **shared)
+
+
+def flexible_estimator(name: str, seed: int) -> Any:
+    """Make the scikit-learn estimator behind one of `FLEXIBLE_MODELS`."""
+    from sklearn import ensemble, impute, neural_network, pipeline, preprocessing, svm
+
+    from trainkit.models.learner import SoftLog
+
+    seed %= 2**32
+    if name == "boosted":
+        # Early stopping would split off rows without regard to their groups.
+        return ensemble.HistGradientBoostingClassifier(
+            max_iter=200,
+            max_leaf_nodes=15,
+            l2_regularization=1.0,
+            early_stopping=False,
+            random_state=seed,
+        )
+    if name == "forest":
+        return ensemble.RandomForestClassifier(100, min_samples_leaf=5, random_state=seed)
+    last = {
+        "svm": svm.SVC(C=10.0, random_state=seed),
+        "mlp": neural_network.MLPClassifier(
+            (32,), solver="lbfgs", alpha=0.1, max_iter=500, random_state=seed
+        ),
+        "isolation": ensemble.IsolationForest(n_estimators=200, random_state=seed),
+    }[name]
+    imputer = impute.SimpleImputer(strategy="median", keep_empty_features=True)
+    return pipeline.make_pipeline(SoftLog(), imputer, preprocessing.StandardScaler(), last)

@@ -1,0 +1,115 @@
+"""Any scikit-learn classifier, weighted to a prevalence and cut on rows that it has not seen."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin, clone, is_outlier_detector
+from sklearn.pipeline import Pipeline
+
+from simgen.streams import stream
+from simgen.table import Array
+from trainkit.evaluation.metrics import choose_cut, shortfall
+from trainkit.evaluation.splits import grouped_folds
+from trainkit.models.base import Classifier
+from trainkit.settings import PAPER_FEATURES, PREVALENCE
+
+
+class Learner(Classifier):
+    """A flexible model behind the interface of the paper's three.
+
+    A flexible model's scores on its own training rows are too good, so the cut comes from
+    out-of-fold scores, in `folds` grouped folds; the model is then fitted to all rows. The cut
+    makes the fewest weighted errors, unless `precision` or `false_positive_rate` is given.
+
+    An outlier detector, such as an isolation forest, learns from the stable rows alone.
+
+    Parameters
+    ----------
+    estimator
+        A classifier that takes `sample_weight`, a pipeline that ends in one, or an outlier
+        detector. It must cope with NaN in features other than the paper's four.
+    """
+
+    stored = ("cut_", "reached_")
+
+    def __init__(
+        self,
+        estimator: Any,
+        features: Sequence[str] = PAPER_FEATURES,
+        precision: float | None = None,
+        false_positive_rate: float | None = None,
+        prevalence: float | None = PREVALENCE,
+        folds: int = 3,
+        seed: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.features = features
+        self.precision = precision
+        self.false_positive_rate = false_positive_rate
+        self.prevalence = prevalence
+        self.folds = folds
+        self.seed = seed
+
+    def describe(self) -> dict[str, Any]:
+        """Name the estimator, and give its cut."""
+        return {
+            "estimator": " ".join(repr(_last_step(self.estimator)).split()),
+            "cut": self.cut_,
+            "warning": None if self.reached_ else shortfall(self.precision),
+        }
+
+    def _usable(self, values: Array) -> Array:
+        paper = values[:, [name in PAPER_FEATURES for name in self.features]]
+        defined = np.all((paper > 0) & (paper < np.inf), axis=1)
+        return defined & ~np.isinf(values).any(axis=1) & ~np.isnan(values).all(axis=1)
+
+    def _fit(self, values: Array, positive: Array, weight: float, groups: Array) -> None:
+        weights = np.where(positive, weight, 1.0)
+        fold = grouped_folds(groups, positive, self.folds, stream(self.seed, "cut"))
+        unseen = np.empty(len(values))
+        for held in (fold == k for k in range(self.folds)):
+            fitted = fit_weighted(self.estimator, values[~held], positive[~held], weights[~held])
+            unseen[held] = raw_scores(fitted, values[held])
+        self.cut_, self.reached_ = choose_cut(
+            unseen, positive, weight, self.precision, self.false_positive_rate
+        )
+        self.estimator_ = fit_weighted(self.estimator, values, positive, weights)
+
+    def _score(self, values: Array) -> Array:
+        return raw_scores(self.estimator_, values) - self.cut_
+
+
+def fit_weighted(estimator: Any, values: Array, labels: Array, weights: Array) -> Any:
+    """Fit a fresh copy of an estimator or pipeline."""
+    if is_outlier_detector(_last_step(estimator)):
+        return clone(estimator).fit(values[labels == 0])
+    prefix = f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
+    return clone(estimator).fit(values, labels, **{f"{prefix}sample_weight": weights})
+
+
+def raw_scores(estimator: Any, values: Array) -> Array:
+    """Give a fitted estimator's scores, which rise towards the positive class."""
+    if is_outlier_detector(_last_step(estimator)):
+        return -estimator.score_samples(values)
+    if hasattr(estimator, "decision_function"):
+        return estimator.decision_function(values)
+    return estimator.predict_proba(values)[:, 1]
+
+
+def _last_step(estimator: Any) -> Any:
+    return estimator[-1] if isinstance(estimator, Pipeline) else estimator
+
+
+class SoftLog(TransformerMixin, BaseEstimator):
+    """arcsinh(x / scale): a logarithm for features that span decades, which also takes x <= 0."""
+
+    def fit(self, X: Array, y: Any = None) -> Self:
+        """Set each feature's scale near its smallest sizes."""
+        sizes = [np.abs(column[np.abs(column) > 0]) for column in X.T]
+        self.scale_ = np.array([np.quantile(size, 0.02) if len(size) else 1.0 for size in sizes])
+        return self
+
+    def transform(self, X: Array) -> Array:
+        """Apply the logarithm."""
+        return np.arcsinh(X / self.scale_)

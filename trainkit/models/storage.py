@@ -1,0 +1,167 @@
+"""Models on disk, in files that run no code when they are opened.
+
+`model.json` holds all that the paper's three classifiers need. A flexible model adds
+`estimators.skops`, and its training rows as `training.h5`. If another version of scikit-learn
+can't read the estimators, or scores differently with them, `trainkit refit` makes them again.
+"""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simgen.errors import InputError
+from simgen.io.formats import header, read_json
+from simgen.io.output import PathLike, write_json
+from simgen.settings import Policy
+from simgen.table import UNITS
+from trainkit import models
+from trainkit.dataset import Dataset, write_dataset
+from trainkit.models.base import Classifier
+from trainkit.models.trained import Model
+from trainkit.settings import Training
+
+FORMAT = "model"
+FILES = ("model.json", "estimators.skops", "training.h5")
+
+_CLASSES = ("SigmaThresholds", "PenalisedLogistic", "NewSourceMargin", "Learner")
+# What our estimators hold beyond the types that skops trusts by default.
+_TRUSTED = [
+    "trainkit.models.learner.SoftLog",
+    "numpy.dtype",
+    "sklearn.tree._tree.Tree",
+    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+]
+
+
+def save_model(model: Model, folder: Path, dataset: Dataset) -> None:
+    """Write a model into a folder. `dataset` is what it was trained on."""
+    described = {name: _describe(fitted) for name, fitted in model.classifiers.items()}
+    estimators = {n: c.estimator_ for n, c in model.classifiers.items() if hasattr(c, "estimator_")}
+    if estimators:
+        import skops.io
+
+        for name in estimators:
+            described[name]["probe"] = _probe(model.classifiers[name], dataset)
+        # Deflate, because a forest's nodes shrink tenfold.
+        content = estimators | {"families": model.families}
+        skops.io.dump(content, folder / "estimators.skops", compression=8, compresslevel=1)
+        write_dataset(dataset, folder / "training.h5")
+    features = [name for fitted in model.classifiers.values() for name in fitted.features]
+    document = header(FORMAT) | {
+        "model": model.name,
+        "kind": model.kind,
+        "policy": model.policy,
+        "units": {name: UNITS[name] for name in features if name in UNITS},
+        "ranges": model.ranges,
+        "settings": model.settings,
+        "seed": model.seed,
+        "classifiers": described,
+        "meta": model.meta,
+    }
+    write_json(folder / "model.json", document)
+
+
+def read_description(folder: PathLike) -> dict[str, Any]:
+    """Read a model's `model.json`."""
+    path = Path(folder) / "model.json"
+    if not path.is_file():
+        raise InputError(f"{folder} holds no model.json; give a folder from `trainkit train`.")
+    return read_json(path, FORMAT)
+
+
+def load_model(folder: PathLike) -> Model:
+    """Read a model that `train` wrote."""
+    document = read_description(folder)
+    try:
+        return _restore(document, Path(folder))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder}/model.json is damaged ({error!r}); train again.") from error
+
+
+def _restore(document: dict[str, Any], folder: Path) -> Model:
+    for name, unit in document["units"].items():
+        if UNITS.get(name) != unit:
+            raise InputError(
+                f"{folder} was trained on {name} in {unit}; it must be in {UNITS[name]}."
+            )
+    described = document["classifiers"]
+    flexible = any("probe" in entry for entry in described.values())
+    estimators = _load_estimators(folder, document) if flexible else {}
+    classifiers = {}
+    for channel, entry in described.items():
+        if entry["class"] not in _CLASSES:
+            raise KeyError(entry["class"])
+        inner = {"estimator": estimators[channel]} if "probe" in entry else {}
+        classifier = getattr(models, entry["class"])(**entry["parameters"], **inner)
+        for name in classifier.stored:
+            value = entry["fitted"][name]
+            setattr(classifier, name, np.array(value) if isinstance(value, list) else value)
+        classifiers[channel] = classifier.mark_fitted()
+        if inner:
+            classifier.estimator_ = classifier.estimator
+            _check_probe(classifier, entry["probe"], folder, document)
+    policy: Policy | None = document["policy"]
+    return Model(
+        name=document["model"],
+        classifiers=classifiers,
+        kind=document["kind"],
+        policy=policy,
+        ranges={name: (low, high) for name, (low, high) in document["ranges"].items()},
+        settings=Training(**document["settings"]),
+        seed=document["seed"],
+        families=estimators.get("families"),
+        meta=document["meta"],
+    )
+
+
+def _describe(classifier: Classifier) -> dict[str, Any]:
+    parameters = classifier.get_params(deep=False)
+    parameters.pop("estimator", None)
+    return {
+        "class": type(classifier).__name__,
+        "features": classifier.features,
+        "parameters": parameters,
+        "fitted": {name: getattr(classifier, name) for name in classifier.stored},
+    }
+
+
+def _probe(classifier: Classifier, dataset: Dataset) -> dict[str, Any]:
+    """Record the scores of a few rows, by which a later load can tell that nothing has changed."""
+    rows = np.linspace(0, len(dataset) - 1, 32).astype(int)
+    values = classifier.matrix({name: dataset.rows[name][rows] for name in classifier.features})
+    return {"values": values, "scores": classifier.judge(values)}
+
+
+def _load_estimators(folder: Path, document: dict[str, Any]) -> dict[str, Any]:
+    import skops.io
+    from sklearn.exceptions import InconsistentVersionWarning
+
+    try:
+        # The probe decides whether another version matters.
+        with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+            return skops.io.load(folder / "estimators.skops", trusted=_TRUSTED)
+    except Exception as error:
+        raise _needs_refit(folder, document, f"can't be read ({type(error).__name__})") from error
+
+
+def _check_probe(
+    classifier: Classifier, probe: dict[str, Any], folder: Path, document: dict[str, Any]
+) -> None:
+    try:
+        scores = classifier.judge(np.array(probe["values"], float))
+    except Exception as error:
+        raise _needs_refit(folder, document, f"can't be used ({type(error).__name__})") from error
+    if not np.allclose(scores, np.array(probe["scores"], float), 1e-5, 1e-5, equal_nan=True):
+        raise _needs_refit(folder, document, "gives other scores than when it was saved")
+
+
+def _needs_refit(folder: Path, document: dict[str, Any], fault: str) -> InputError:
+    import sklearn
+
+    return InputError(
+        f"{folder / 'estimators.skops'} {fault}. It was saved with scikit-learn "
+        f"{document['versions'].get('sklearn')}, and this is {sklearn.__version__}; "
+        f"run `trainkit refit {folder} -o NEW`."
+    )

@@ -1,0 +1,94 @@
+"""A trained model: its classifiers, and what it knows of the data that it was trained on."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from simgen import table
+from simgen.errors import InputError
+from simgen.lightcurves import NOT_NEW
+from simgen.settings import Policy
+from simgen.table import Array, Table
+from trainkit.models.base import Classifier
+from trainkit.settings import Training
+
+VARIABLE, NEW_SOURCE = "variable", "new_source"
+
+# How many times beyond the training range a value must be to be flagged.
+_FAR = {"max_flux": 3.0, "points": 2.0}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Model:
+    """What `train` makes and `apply` uses.
+
+    Attributes
+    ----------
+    classifiers
+        By channel. For light curves: `variable` for sources present from the start, and
+        `new_source` for those that the new-source rule flagged. Either may be absent.
+    ranges
+        The lowest and highest `max_flux` and `points` in training.
+    families
+        With `target="family"`, an estimator of the family, on the `variable` channel's features.
+    """
+
+    name: str
+    classifiers: dict[str, Classifier]
+    kind: str = "curves"
+    policy: Policy | None = None
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    settings: Training = field(default_factory=Training)
+    seed: int = 0
+    families: Any = None
+    meta: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The features that the variable search needs."""
+        return tuple(self.classifiers[VARIABLE].features) if VARIABLE in self.classifiers else ()
+
+    def check_policy(self, policy: Policy | None, place: str) -> None:
+        """Refuse light curves whose forced fits were made in another way than in training."""
+        if policy and self.policy and policy != self.policy:
+            raise InputError(
+                f"{place} has the forced-fit policy '{policy}', and the model was trained with "
+                f"'{self.policy}', which gives other eta and V; retrain with --policy {policy}."
+            )
+
+    def score(self, rows: Table) -> Array:
+        """Score rows of features: above zero for a candidate, NaN where there is no verdict.
+
+        A new source is judged by the margin. One that fails it can still vary after it appears,
+        so the variable search gets a second look, which can only make it a candidate.
+        """
+        score = np.full(table.length(rows), np.nan)
+        if VARIABLE in self.classifiers:
+            score = self.classifiers[VARIABLE].judge(rows)
+        new = np.flatnonzero(is_new(rows))
+        margin = self.classifiers.get(NEW_SOURCE)
+        by_margin = np.full(len(new), np.nan)
+        if margin is not None and all(name in rows for name in margin.features):
+            by_margin = margin.judge({name: rows[name][new] for name in margin.features})
+        score[new] = np.where(score[new] > 0, np.fmax(score[new], by_margin), by_margin)
+        return score
+
+    def outside(self, rows: Table) -> Array:
+        """Mark rows far outside the fluxes and point counts of the training set."""
+        far = np.zeros(table.length(rows), bool)
+        for name, (low, high) in self.ranges.items():
+            if name in rows:
+                far |= (rows[name] < low / _FAR[name]) | (rows[name] > high * _FAR[name])
+        return far
+
+
+def is_new(rows: Table) -> Array:
+    """Mark the rows that TraP's new-source rule flagged."""
+    return rows.get("new_source", np.full(table.length(rows), NOT_NEW)) != NOT_NEW
+
+
+def training_ranges(rows: Table) -> dict[str, tuple[float, float]]:
+    """Give the ranges that `Model.outside` compares with."""
+    known = {name: rows[name][rows[name] > 0] for name in _FAR}
+    return {name: (float(v.min()), float(v.max())) for name, v in known.items() if len(v)}

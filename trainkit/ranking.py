@@ -1,0 +1,46 @@
+"""Sorting more rows than fit in memory, best score first."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from simgen import table
+from simgen.table import Table
+
+_CHUNK_ROWS = 2**17
+
+
+def best_first(blocks: Iterable[Table], scratch: Path | None = None) -> Iterator[Table]:
+    """Yield all the rows in falling order of `score`, with NaN last and ties in their own order.
+
+    Each block is sorted and set aside in a temporary file in `scratch`; only the scores stay in
+    memory. There is always at least one chunk, so the columns are known even with no rows.
+    """
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        places, kinds, scores = [], [], []
+        for block in blocks:
+            ranked = table.take(block, np.argsort(-block["score"], kind="stable"))
+            records = np.rec.fromarrays(
+                list(ranked.values()), [(n, c.dtype) for n, c in ranked.items()]
+            )
+            places.append(file.tell())
+            kinds.append(records.dtype)
+            scores.append(-ranked["score"])
+            file.write(records.tobytes())
+        run = np.repeat(np.arange(len(scores), dtype=np.int32), list(map(len, scores)))
+        run = run[np.argsort(np.concatenate(scores), kind="stable")]
+        del scores
+        for start in range(0, max(len(run), 1), _CHUNK_ROWS):
+            counts = np.bincount(run[start : start + _CHUNK_ROWS], minlength=len(places))
+            parts = []
+            for index in np.flatnonzero(counts) if len(run) else [0]:
+                file.seek(places[index])
+                records = np.frombuffer(
+                    file.read(counts[index] * kinds[index].itemsize), kinds[index]
+                )
+                places[index] = file.tell()
+                parts.append({name: records[name] for name in kinds[index].names})
+            chunk = table.concatenate(parts)
+            yield table.take(chunk, np.argsort(-chunk["score"], kind="stable"))

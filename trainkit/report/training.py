@@ -1,0 +1,205 @@
+"""The report of one or more models that were trained on one hybrid set."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from simgen import table
+from simgen.io.formats import header
+from trainkit.evaluation.crossval import Evaluation
+from trainkit.evaluation.metrics import Metrics
+from trainkit.models.margin import NewSourceMargin
+from trainkit.models.thresholds import SigmaThresholds
+from trainkit.report import diagnostics, planes
+from trainkit.report.hybrid import dataset_sections
+from trainkit.report.page import Code, Listing, Picture, Section, picture, write_page
+from trainkit.settings import PAPER_FEATURES
+
+if TYPE_CHECKING:
+    from trainkit.training import Trained
+
+
+def write_report(path: Path, models: Sequence["Trained"]) -> None:
+    """Write the page, which leads with the first model's held-out figures."""
+    first = models[0]
+    held = first.main.held_out
+    names = [title_of(trained.main, trained) for trained in models]
+    evaluations = {
+        title_of(evaluation, trained): evaluation
+        for trained in models
+        for evaluation in trained.evaluations.values()
+    }
+    if len(set(names)) < len(names):
+        evaluations = {
+            f"{n + 1}. {name}": t.main
+            for n, (name, t) in enumerate(zip(names, models, strict=True))
+        }
+    sections = [Section("Results", [_results(evaluations)])]
+    sections += [_model_section(title, evaluation) for title, evaluation in evaluations.items()]
+    for trained in models:
+        if trained.confusion:
+            figure = diagnostics.confusion_matrix(trained.confusion)
+            caption = f"Held-out families of the variables, by the {trained.model.name} model."
+            sections.append(Section("Families", [picture(figure, caption)]))
+    answer = (
+        f"On sources held out of training, the {names[0].lower()} finds {held.tp:,} of "
+        f"{held.tp + held.fn:,} variables, and selects {held.fp:,} of {held.fp + held.tn:,} "
+        "stable ones."
+    )
+    write_page(
+        path,
+        "Training report",
+        answer,
+        [*sections, *dataset_sections(first.dataset)],
+        headline=headline(held),
+        warnings=list(dict.fromkeys(warning for trained in models for warning in trained.warnings)),
+        provenance=header("report")
+        | {
+            "training": [trained.model.settings for trained in models],
+            "seed": first.model.seed,
+            "dataset": first.dataset.header(),
+        },
+    )
+
+
+def title_of(evaluation: Evaluation, trained: "Trained") -> str:
+    """Name a channel's classifier."""
+    if isinstance(evaluation.classifier, NewSourceMargin):
+        return f"New-source margin ({evaluation.classifier.region} rms)"
+    return f"{trained.model.name.capitalize()} model"
+
+
+def headline(held: Metrics) -> list[tuple[str, str, str]]:
+    """Give the held-out recall, precision and false-positive rate, for the top of a page."""
+    low, high = (1e4 * rate for rate in held.false_positive_rate_interval)
+    return [
+        ("Recall", f"{held.recall:.1%}", f"95% interval {_span(held.recall_interval)}"),
+        (
+            "Precision",
+            _percent(held.precision),
+            f"{_span(held.precision_interval)}, if {held.prevalence:.2%} of sources are variable",
+        ),
+        (
+            "False positives in 10,000",
+            f"{1e4 * held.false_positive_rate:.1f}",
+            f"95% interval {low:.1f} to {high:.1f}",
+        ),
+    ]
+
+
+def _percent(share: float | None) -> str:
+    return "none selected" if share is None else f"{share:.1%}"
+
+
+def _span(interval: tuple[float, float]) -> str:
+    return f"{100 * interval[0]:.1f} to {interval[1]:.1%}"
+
+
+def _results(evaluations: dict[str, Evaluation]) -> Listing:
+    lines = [
+        {
+            "Model": title,
+            "Rows": rows,
+            **{name.upper(): getattr(m, name) for name in ("tp", "fp", "fn", "tn")},
+            "Precision": f"{_percent(m.precision)} ({_span(m.precision_interval)})",
+            "Recall": f"{m.recall:.1%} ({_span(m.recall_interval)})",
+        }
+        for title, evaluation in evaluations.items()
+        for rows, m in (("held out", evaluation.held_out), ("in sample", evaluation.in_sample))
+    ]
+    caption = (
+        "Held out: in folds that keep each source, and all realisations of a curve, together. "
+        "In sample: fitted and scored on all rows, as in the paper. Precision is weighted to each "
+        "model's stated prevalence. Intervals are 95%, resampled by group."
+    )
+    return Listing({name: [line[name] for line in lines] for name in lines[0]}, caption)
+
+
+def _model_section(title: str, evaluation: Evaluation) -> Section:
+    classifier, rows = evaluation.classifier, evaluation.rows
+    described = classifier.describe()
+    parts: list[str | Picture | Listing | Code] = []
+    if "trap" in described:
+        parts += ["As TraP takes it:", Code(described["trap"])]
+    if "coefficients" in described:
+        terms = {"intercept": described["intercept"]} | described["coefficients"]
+        parts.append(
+            Listing({name: [value] for name, value in terms.items()}, "Terms of the log odds.")
+        )
+    if isinstance(classifier, NewSourceMargin):
+        parts += [
+            picture(
+                diagnostics.significance_histograms(rows),
+                "How significant each new source would have been in the best earlier image "
+                "(the paper's Figure 12).",
+            ),
+            picture(
+                diagnostics.margin_curves(rows, classifier),
+                "The margin with the best F-score is chosen (Figure 13).",
+            ),
+        ]
+    else:
+        parts += _outcome_pictures(evaluation)
+    return Section(title, [*parts, *_recall_parts(evaluation), *_false_positives(evaluation)])
+
+
+def _outcome_pictures(evaluation: Evaluation) -> list[Picture]:
+    classifier, rows = evaluation.classifier, evaluation.rows
+    series = planes.series_by_outcome(rows["label"] == 1, rows["score"] > 0)
+    pictures, cuts, first = [], None, 10
+    if isinstance(classifier, SigmaThresholds):
+        cuts, first = classifier.cuts, 8
+        sigma = "Dashed: {:.2f} sigma in eta and {:.2f} in V".format(*classifier.sigma_)
+        caption = f"Every pair of thresholds (the paper's Figure 7). {sigma}."
+        pictures.append(picture(diagnostics.threshold_maps(classifier), caption))
+    return [
+        *pictures,
+        picture(
+            planes.eta_v_plane(rows, series, cuts=cuts), f"Outcomes in sample (Figure {first})."
+        ),
+        picture(
+            planes.feature_planes(rows, series, cuts), f"The same, by flux (Figure {first + 1})."
+        ),
+    ]
+
+
+def _recall_parts(evaluation: Evaluation) -> list[Listing | Picture]:
+    rows = table.take(evaluation.rows, evaluation.rows["label"] == 1)
+    found = rows["held_out_score"] > 0
+    names, code, total = np.unique(rows["family"], return_inverse=True, return_counts=True)
+    hits = np.bincount(code, found).astype(int)
+    by_family = {"Family": ["judged", "found", "recall"]} | {
+        name: [n, k, f"{k / n:.1%}"] for name, n, k in zip(names.tolist(), total, hits, strict=True)
+    }
+    if np.isfinite(rows["peak"] + rows["quiescent"]).all():
+        x, y, labels = rows["peak"], rows["quiescent"], ("Peak (Jy)", "Quiescent level (Jy)")
+    else:
+        x, y, labels = (
+            rows["max_flux"],
+            rows["flux_ratio"],
+            ("Maximum flux (Jy)", "Maximum over mean"),
+        )
+    usable = (x > 0) & (y >= 0)
+    caption = "Recall among the variables that reach this channel; blank where there are none."
+    return [
+        Listing(by_family, "Held-out recall of each family, in this channel."),
+        picture(diagnostics.recall_map(x[usable], y[usable], found[usable], labels), caption),
+    ]
+
+
+def _false_positives(evaluation: Evaluation) -> list[str | Listing]:
+    rows = evaluation.rows
+    chosen = np.flatnonzero((rows["label"] == 0) & (rows["score"] > 0))
+    if len(chosen) == 0:
+        return ["No stable source is selected."]
+    rows = table.take(rows, chosen[np.argsort(-rows["score"][chosen])])
+    names = ("source_id", "field", "band", "score", *PAPER_FEATURES, "sigma_worst", "ra", "dec")
+    shown = {
+        name: np.strings.mod("%.4f", rows[name]) if name in ("ra", "dec") else rows[name]
+        for name in names
+        if np.any(rows[name] != "" if rows[name].dtype.kind == "U" else np.isfinite(rows[name]))
+    }
+    caption = "Stable sources that the model selects. In real data, these are its candidates."
+    return [Listing(shown, caption)]
