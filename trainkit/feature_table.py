@@ -1,35 +1,43 @@
 """A row of features for each source and band of any catalogue, a block at a time."""
 
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from simgen import table
-from simgen.errors import InputError, unknown
+from simgen.errors import InputError
 from simgen.io import curves as curve_files
 from simgen.io import hdf5
 from simgen.io.output import PathLike
-from simgen.lightcurves import BLIND, NOT_NEW, LightCurves
+from simgen.io.settings import Reading
+from simgen.lightcurves import LightCurves
 from simgen.parallel import Workers, parallel_map
 from simgen.settings import Policy
 from simgen.table import Table
 from trainkit.settings import PAPER_FEATURES
-from trainkit.variability.moments import moments
+from trainkit.variability.running import running
+from trainkit.variability.selection import Runs, check_features, compute
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Catalogue: TypeAlias = "PathLike | LightCurves"
+Catalogue: TypeAlias = "PathLike | LightCurves | pd.DataFrame"
+
+_BLOCK_MEASUREMENTS = 2**20
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureBlock:
-    """Some of a catalogue's rows, with the light curves behind them where there are any."""
+    """Some of a catalogue's rows, with the light curves behind them where there are any.
+
+    `meta` describes the whole catalogue: its `source`, its `origin` if that is "simulated", and
+    the rows that were `skipped`.
+    """
 
     rows: Table
     curves: LightCurves | None = None
@@ -42,95 +50,121 @@ def curve_features(curves: LightCurves, names: Sequence[str] = PAPER_FEATURES) -
 
     A row has its source's columns, `curve` (that source's row in `curves`), `band` and
     `threshold` where known, `points`, `mean_flux`, the paper's four features and any others in
-    `names`. A source that was never detected has one row, with no points and NaN features.
+    `names`, which may be ("all",). A source that was never detected has one row, with no points
+    and NaN features.
     """
     source, offsets = curves.by_band()
-    measured = curves.measurements
-    flux = measured["flux"]
-    if curves.policy == "trap1":
-        flux = np.where(measured["kind"] == BLIND, flux, np.nan)
     rows = curves.sources if len(source) == len(curves) else table.take(curves.sources, source)
     rows = rows | {"curve": source}
     if "band" in curves.epochs:
+        bands = np.append(curves.epochs["band"], "")
         observed = offsets[:-1] < offsets[1:]
-        rows["band"] = np.zeros(len(source), curves.epochs["band"].dtype)
-        rows["band"][observed] = curves.epochs["band"][measured["epoch"][offsets[:-1][observed]]]
+        first = np.full(len(source), -1)
+        first[observed] = curves.measurements["epoch"][offsets[:-1][observed]]
+        rows["band"] = bands.take(first)
     if curves.threshold is not None:
         rows["threshold"] = np.full(len(source), float(curves.threshold))
-    rows |= moments(flux, measured["flux_err"], offsets)
-    for name in names:
-        if name not in rows:
-            raise unknown("feature", name, PAPER_FEATURES)
-    return rows
+    return rows | compute(Runs(curves, source, offsets), names)
+
+
+def running_features(curves: LightCurves) -> Table:
+    """Give a row for each usable measurement, with its curve's `eta` and `v` up to that time."""
+    runs = Runs(curves, *curves.by_band())
+    flux, flux_err, offsets = runs.usable
+    owner, epoch = np.repeat(runs.source, np.diff(offsets)), curves.measurements["epoch"][runs.rows]
+    rows = {n: curves.sources[n][owner] for n in ("source_id", "field") if n in curves.sources}
+    rows |= {name: curves.epochs[name][epoch] for name in ("band", "mjd") if name in curves.epochs}
+    eta, v = running(flux, flux_err, offsets)
+    return rows | {"flux": flux, "flux_err": flux_err, "eta": eta, "v": v}
 
 
 def feature_blocks(
     catalogue: Catalogue,
     names: Sequence[str] = PAPER_FEATURES,
     workers: Workers | None = None,
+    reading: Reading | None = None,
 ) -> Iterator[FeatureBlock]:
     """Yield the features of light curves or of a feature table, in blocks of sources."""
     if isinstance(catalogue, LightCurves):
-        yield _block(catalogue, names)
-    elif hdf5.format_of(catalogue) is not None:
+        check_features(names)
+        yield from parallel_map(
+            partial(_block, names), _parts(catalogue), workers, label="features"
+        )
+    elif not hasattr(catalogue, "columns") and hdf5.format_of(catalogue) not in (None, "table"):
         parts = list(curve_files.source_blocks(catalogue))
         read = partial(_stored_block, Path(catalogue).resolve(), names)
         yield from parallel_map(read, parts, workers, label="features")
     else:
-        yield _trap_ml_table(Path(catalogue))
+        yield from _users_blocks(catalogue, names, workers, reading or Reading())
 
 
 def features(
     catalogue: Catalogue,
     names: Sequence[str] = PAPER_FEATURES,
     workers: Workers | None = None,
+    reading: Reading | None = None,
 ) -> "pd.DataFrame":
-    """Compute the variability features of each source and band."""
+    """Compute the variability features of each source and band.
+
+    Parameters
+    ----------
+    catalogue
+        Light curves, anything that `read_catalogue` takes, or a table of features.
+    names
+        Features beyond the paper's four, which are always given; ("all",) for every one.
+
+    Examples
+    --------
+    >>> import simgen
+    >>> rows = features(simgen.inject(simgen.grid(), seed=1), ["vs", "m"])
+    >>> len(rows[["source_id", "eta", "v", "vs", "m"]])
+    440
+    """
     import pandas as pd
 
-    blocks = [block.rows for block in feature_blocks(catalogue, names, workers)]
+    blocks = [block.rows for block in feature_blocks(catalogue, names, workers, reading)]
     return pd.DataFrame(table.concatenate(blocks)).drop(columns="curve", errors="ignore")
 
 
-def _block(curves: LightCurves, names: Sequence[str]) -> FeatureBlock:
+def _block(names: Sequence[str], curves: LightCurves) -> FeatureBlock:
     return FeatureBlock(curve_features(curves, names), curves, curves.policy, curves.meta)
 
 
 def _stored_block(path: Path, names: Sequence[str], part: slice) -> FeatureBlock:
-    return _block(curve_files.read_curves(path, part), names)
+    return _block(names, curve_files.read_curves(path, part))
 
 
-_TRAP_ML_COLUMNS = {
-    "source_id": "#Runcat",
-    "eta": "eta",
-    "v": "V",
-    "max_flux": "flux",
-    "flux_ratio": "fluxrat",
-    "points": "dpts",
-    "ra": "RA",
-    "dec": "Dec",
-    "sigma_worst": "maxRmsSigma",
-    "sigma_best": "minRmsSigma",
-    "threshold": "detectionThreshold",
-}
+def _parts(curves: LightCurves) -> list[LightCurves]:
+    """Cut curves into blocks of sources, without copying their measurements."""
+    offsets = curves.offsets
+    cuts = np.unique(offsets[:-1].searchsorted(range(0, offsets[-1] + 1, _BLOCK_MEASUREMENTS)))
+    return [
+        replace(
+            curves,
+            sources=table.take(curves.sources, slice(start, stop)),
+            measurements=table.take(curves.measurements, slice(offsets[start], offsets[stop])),
+            offsets=offsets[start : stop + 1] - offsets[start],
+        )
+        for start, stop in pairwise([*cuts[cuts < max(len(curves), 1)], len(curves)])
+    ]
 
 
-def _trap_ml_table(path: Path) -> FeatureBlock:
-    """Read a TraP_ML_tools table. Its simulated ones are named `sim_FAMILY_trans_data.csv`."""
-    import pandas as pd
+def _users_blocks(
+    catalogue: Any, names: Sequence[str], workers: Workers | None, reading: Reading
+) -> Iterator[FeatureBlock]:
+    from simgen.io.catalogue import open_catalogue, read_catalogue
+    from simgen.io.layouts import layout_of
+    from trainkit.feature_files import read_features
 
-    read = pd.read_csv(path)
-    if missing := set(_TRAP_ML_COLUMNS.values()) - set(read):
-        raise InputError(f"{path} lacks the columns {', '.join(sorted(missing))}.")
-    rows = {ours: read[theirs].to_numpy() for ours, theirs in _TRAP_ML_COLUMNS.items()}
-    new = read["ttype"].to_numpy() != 2
-    rows["new_source"] = np.where(new, read["ttype"], NOT_NEW).astype(np.int8)
-    rows |= {n: np.where(new, rows[n], np.nan) for n in ("sigma_best", "sigma_worst", "threshold")}
-    rows["band"] = np.array([f"{frequency:g}" for frequency in read["freq"]])
-    # IDs repeat between files.
-    rows["group"] = table.group_keys(np.full(len(new), path.stem), rows["source_id"])
-    meta = {"source": path, "layout": "trap-ml-tools"}
-    if simulated := re.fullmatch(r"sim_(?:single_)?(\w+)_trans_data", path.stem):
-        rows["family"] = np.full(len(new), simulated[1])
-        meta["origin"] = "simulated"
-    return FeatureBlock(rows, None, "trap", meta)
+    check_features(names)
+    file = open_catalogue(catalogue)
+    if isinstance(file, Path) or (layout := layout_of(file, reading)).holds != "features":
+        yield from feature_blocks(read_catalogue(file, reading), names, workers)
+        return
+    rows, meta = read_features(file, layout, reading)
+    if missing := [name for name in names if name != "all" and name not in rows]:
+        raise InputError(
+            f"{file.path} holds features but not '{missing[0]}'; supply the light curves instead."
+        )
+    policy = file.meta.get("policy", layout.policy) if reading.policy == "auto" else reading.policy
+    yield FeatureBlock(rows, None, policy, meta)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from simgen import association, table
 from simgen.errors import InputError
@@ -76,7 +78,7 @@ def assemble(export: Export, reading: Reading, path: Path) -> LightCurves:
         threshold=threshold,
         meta=meta | {"skipped": dict(skipped)},
     )
-    return _with_groups(curves, rows["measurement"][order] if "measurement" in rows else None)
+    return _with_groups(curves)
 
 
 def no_light_curves(path: Path, skipped: dict[str, int]) -> InputError:
@@ -206,20 +208,28 @@ def _measured(rows: Rows, threshold: float | None) -> Table:
     return measured | {"kind": kind}
 
 
-def _with_groups(curves: LightCurves, measurement: Coded | None) -> LightCurves:
+def _with_groups(curves: LightCurves) -> LightCurves:
     """Add mean positions, and one group for sources at one place or with a shared measurement."""
     sources, leader = dict(curves.sources), np.arange(len(curves))
     if {"ra", "dec"} <= curves.measurements.keys():
         sources["ra"], sources["dec"] = _mean_positions(curves)
         leader = association.group_positions(sources["ra"], sources["dec"], TWIN_RADIUS)
-    if measurement is not None and len(measurement.values) < len(measurement):
-        known = measurement.codes >= 0
-        epoch = Coded(curves.epochs["mjd"], curves.measurements["epoch"][known])
-        example, shared = combinations([epoch, measurement[known]])
-        owner = curves.owner[known]
-        leader = association.join_groups(leader, owner, owner[example][shared])
+        leader = association.join_groups(leader, *_sharing(curves))
     names = [sources[name][leader] for name in ("field", "source_id") if name in sources]
     return replace(curves, sources=sources | {"group": table.group_keys(*names)})
+
+
+def _sharing(curves: LightCurves) -> tuple[Array, Array]:
+    """Pair the sources that have one flux at one position in one epoch."""
+    measured = curves.measurements
+    digest = measured["flux"] * 1e3 + measured["ra"]  # Quick to sort, and seldom equal by chance.
+    ordered = np.sort(digest)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    rows = np.flatnonzero(pc.is_in(digest, pa.array(repeated)) if len(repeated) else [])
+    key = table.group_keys(*(measured[name][rows] for name in ("epoch", "flux", "ra", "dec")))
+    _, first, same = np.unique(key, return_index=True, return_inverse=True)
+    owner = curves.offsets.searchsorted(rows, "right") - 1
+    return owner, owner[first[same]]
 
 
 def _mean_positions(curves: LightCurves) -> tuple[Array, Array]:

@@ -151,7 +151,7 @@ def _trap(path: Path, database: Database, reading: Reading) -> Export:
     layout.require(measured, "image", "the image")
     rows, listed = _measurements(measured, layout, reading), list_images(images, reading, "Jy")
     if old:
-        layout.require(measured, "measurement", "the measurement's ID")
+        rows["measurement"] = _ids(measured, "id")
         rows = _linked(rows, database["assocxtrsource"](), "runcat", "xtrsrc")
         if "rejection" in database and len(rejection := database["rejection"]()):
             listed["rejected"] = listed["image"].rows_in(_ids(rejection, "image")) >= 0
@@ -160,8 +160,9 @@ def _trap(path: Path, database: Database, reading: Reading) -> Export:
             region = _ids(images, "skyrgn").rows_in(_ids(regions, "id"))
             for ours, theirs in (("centre_ra", "centre_ra"), ("centre_dec", "centre_decl")):
                 listed[ours] = regions.numbers(regions.require("the centre", theirs))[region]
-    elif "config" in database and len(config := database["config"]()):
-        if name := config.find("detection_threshold"):
+    elif "config" in database:
+        config = database["config"]()
+        if len(config) and (name := config.find("detection_threshold")):
             listed["threshold"] = np.full(len(images), config.numbers(name)[0])
     return Export(rows, layout, listed, images.path)
 
@@ -176,7 +177,9 @@ def _vast_run(folder: Path, database: Database, reading: Reading) -> Export:
         parts += [read() for name, read in database.items() if name.startswith("forced_meas")]
     listed = list_images(images, reading, "mJy")
     layout = layout_of(parts[0], reading, "vast")
-    rows = stack([_measurements(part, layout, reading) for part in parts])
+    rows = stack(
+        [_measurements(p, layout, reading) | {"measurement": _ids(p, "id")} for p in parts]
+    )
     if "source_id" not in rows:
         rows = _linked(rows, database["associations"](), "source_id", "meas_id")
     if "bands" in database:
@@ -229,7 +232,7 @@ def _measurements(table: InputTable, layout: Layout, reading: Reading) -> Rows:
     if _by_position(layout, reading):
         layout.require(table, "ra", "the right ascension")
         layout.require(table, "dec", "the declination")
-        layout = replace(layout, columns=layout.columns | {"source_id": [], "measurement": []})
+        layout = replace(layout, columns=layout.columns | {"source_id": []})
     return extract(table, layout, reading)
 
 

@@ -20,7 +20,7 @@ from simgen.table import UNITS
 
 FLUXES = ("flux", "flux_err", "peak_flux", "peak_flux_err")
 
-_IDS = ("source_id", "field", "band", "band_id", "image", "measurement", "stokes")
+_IDS = ("source_id", "field", "band", "band_id", "image", "stokes")
 _FLAGS = ("forced", "upper_limit", "detected", "rejected")
 _UNITS = UNITS | dict.fromkeys(("size", "centre_ra", "centre_dec"), "deg")
 _UNITS |= {f"forced_{name}": "Jy" for name in FLUXES}

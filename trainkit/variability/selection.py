@@ -1,0 +1,101 @@
+"""Features by name, for integrated and for peak flux."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from simgen.errors import InputError, unknown
+from simgen.lightcurves import BLIND, LightCurves
+from simgen.table import Array, Table
+from trainkit.variability import bands, moments, pairs, robust, running, significance, structure
+
+PEAK = "_peak"
+"""Any feature's name with this ending is that feature of the peak fluxes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """One kind of flux, cut into a run for each source and band."""
+
+    curves: LightCurves
+    source: Array
+    offsets: Array
+    column: str = "flux"
+
+    @cached_property
+    def counted(self) -> tuple[Array, Array, Array]:
+        """Fluxes, errors and offsets, with NaN for the fluxes that the policy leaves out."""
+        measured = self.curves.measurements
+        flux = measured[self.column]
+        if self.curves.policy == "trap1":
+            flux = np.where(measured["kind"] == BLIND, flux, np.nan)
+        return flux, measured[f"{self.column}_err"], self.offsets
+
+    @cached_property
+    def rows(self) -> Array:
+        """The measurements that have a flux that counts and a positive error."""
+        flux, error, _ = self.counted
+        return np.flatnonzero(np.isfinite(flux) & (error > 0) & (error < np.inf))
+
+    @cached_property
+    def usable(self) -> tuple[Array, Array, Array]:
+        """Fluxes, errors and offsets of those `rows` alone."""
+        flux, error, offsets = self.counted
+        if len(self.rows) == len(flux):
+            return self.counted
+        return flux[self.rows], error[self.rows], self.rows.searchsorted(offsets)
+
+    @cached_property
+    def mjd(self) -> Array:
+        """The times of the `usable` points."""
+        return self.curves.epochs["mjd"][self.curves.measurements["epoch"][self.rows]]
+
+
+_GROUPS: dict[tuple[str, ...], Callable[[Runs], Table]] = {
+    (*moments.NAMES, "points"): lambda runs: moments.moments(*runs.counted),
+    significance.NAMES: lambda runs: significance.significance(*runs.usable),
+    running.NAMES: lambda runs: running.running_maxima(*runs.usable),
+    pairs.NAMES: lambda runs: pairs.pair_maxima(*runs.usable),
+    robust.NAMES: lambda runs: robust.robust(*runs.usable),
+    structure.NAMES: lambda runs: structure.scintillation(*runs.usable, runs.mjd),
+    bands.NAMES: lambda runs: bands.agreement(*runs.usable, runs.mjd, runs.source),
+}
+FEATURES = tuple(name for names in _GROUPS for name in names)
+"""Every feature of the integrated fluxes."""
+
+
+def available_features(curves: LightCurves) -> tuple[str, ...]:
+    """Name the features that these curves can give: what 'all' stands for."""
+    one_band = len(np.unique(curves.epochs.get("band", ()))) <= 1
+    names = tuple(name for name in FEATURES if not (one_band and name in bands.NAMES))
+    return names + (tuple(name + PEAK for name in names) if _has_peaks(curves) else ())
+
+
+def check_features(names: Sequence[str]) -> None:
+    """Refuse a name that is no feature."""
+    for name in names:
+        if name != "all" and name.removesuffix(PEAK) not in FEATURES:
+            raise unknown("feature", name, FEATURES)
+
+
+def compute(runs: Runs, names: Sequence[str]) -> Table:
+    """Give the moments of each run, and then the features in `names`."""
+    check_features(names)
+    names = available_features(runs.curves) if "all" in names else names
+    plain = found = moments.moments(*runs.counted)
+    peaks = Runs(runs.curves, runs.source, runs.offsets, "peak_flux")
+    for name in names:
+        of_peaks = name.endswith(PEAK)
+        if of_peaks and not _has_peaks(runs.curves):
+            raise InputError(f"'{name}' needs peak fluxes and their errors, and there are none.")
+        if name not in found:
+            group = next(f for group, f in _GROUPS.items() if name.removesuffix(PEAK) in group)
+            values = group(peaks if of_peaks else runs)
+            found = found | {key + PEAK * of_peaks: column for key, column in values.items()}
+    return plain | {name: found[name] for name in names}
+
+
+def _has_peaks(curves: LightCurves) -> bool:
+    return {"peak_flux", "peak_flux_err"} <= curves.measurements.keys()
