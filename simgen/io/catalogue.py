@@ -13,6 +13,7 @@ from simgen.io.output import PathLike, plain
 from simgen.io.settings import Reading
 from simgen.io.tables import InputTable, frame_table, read_table
 from simgen.lightcurves import BLIND, UPPER_LIMIT, LightCurves
+from simgen.limits import require_memory
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,6 +51,7 @@ def read_catalogue(
     elif _is_sqlite(found):
         export = exports.from_sqlite(found, reading)
     else:
+        require_memory(str(found), 2 * found.stat().st_size, "work on part of it")
         return read_curves(found)
     return _finished(assemble(export, reading, found), reading, found)
 

@@ -15,6 +15,7 @@ import pyarrow.csv
 
 from simgen.errors import InputError
 from simgen.io.units import is_unit
+from simgen.limits import require_memory
 
 # In order of precedence: commas may be decimal commas, and spaces may pad the other separators.
 _SEPARATORS = "\t;|,"
@@ -37,6 +38,7 @@ class Text:
 
 def read_bytes(path: Path) -> bytes:
     """Read a text file, which may be compressed."""
+    require_memory(str(path), 3 * path.stat().st_size, "split it, or convert it to Parquet")
     with pa.input_stream(path) as stream:
         return stream.read().removeprefix(b"\xef\xbb\xbf")
 

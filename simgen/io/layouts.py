@@ -15,6 +15,7 @@ from simgen.io.coded import Coded, Rows
 from simgen.io.settings import Reading
 from simgen.io.tables import InputTable
 from simgen.io.units import conversion
+from simgen.limits import require_memory
 from simgen.settings import Policy
 from simgen.table import UNITS
 
@@ -96,6 +97,8 @@ def extract(table: InputTable, layout: Layout, reading: Reading) -> Rows:
     """Read the columns that a layout names, under our names and in our units; `time` is MJD."""
     rows: Rows = {}
     found = layout.find(table)
+    # The columns, their sorted copies, and the keys between.
+    require_memory(str(table.path), 24 * len(table) * len(found), "split it by field")
     for ours, name in found.items():
         unit = _UNITS.get(ours, "")
         if ours in _IDS:

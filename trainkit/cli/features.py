@@ -1,5 +1,73 @@
 """The command that computes a catalogue's features."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from simgen.cli.common import AsJson, Output, Overwrite, show, with_settings
+from simgen.io.settings import Reading
+from simgen.parallel import Workers
+from trainkit.variability.settings import Quality
+
 app = typer.Typer()
+
+
+@app.command()
+@with_settings()
+def features(
+    catalogue: Annotated[
+        Path,
+        typer.Argument(
+            help="Light curves: a table, a folder of tables, a TraP database or a VAST run."
+        ),
+    ],
+    output: Output = Path("features.csv"),
+    names: Annotated[
+        str,
+        typer.Option(
+            "--features",
+            metavar="A,B,...",
+            help="Features beyond the paper's four, such as vs,m,robust_v,eta_peak; or all.",
+        ),
+    ] = "",
+    clean: Annotated[
+        bool, typer.Option("--clean", help="Drop bad epochs and divide out the others' gains.")
+    ] = False,
+    report: Annotated[
+        Path | None, typer.Option(help="HTML page to write on the quality of the epochs.")
+    ] = None,
+    running: Annotated[
+        Path | None, typer.Option(help="Table to write of eta and V after each measurement.")
+    ] = None,
+    *,
+    reading: Reading,
+    quality: Quality,
+    workers: Workers,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compute eta, V and other variability features for each source and band.
+
+    The statistics are the raw ones unless --clean is given. Fluxes are written in Jy, as CSV,
+    ECSV, FITS, Parquet or HDF5 by the output's extension.
+
+    \b
+    Example:
+      trainkit features survey.csv --flux-unit mJy --clean --report epochs.html -o features.csv
+    """
+    from trainkit.feature_output import write_features
+
+    summary = write_features(
+        catalogue,
+        output,
+        names.lower().replace(",", " ").split(),
+        clean=clean,
+        report=report,
+        running=running,
+        quality=quality,
+        reading=reading,
+        workers=workers,
+        overwrite=overwrite,
+    )
+    show(summary, as_json)

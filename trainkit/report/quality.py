@@ -1,0 +1,143 @@
+"""The account of a survey's epochs: their gains, and which were rejected."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simgen import table
+from simgen.table import Array, Table
+from trainkit.quality import EpochQuality
+from trainkit.report import style
+from trainkit.report.page import Listing, Picture, Section, picture, write_page
+
+_MOST_PANELS = 12
+
+
+def quality_answer(assessed: EpochQuality) -> str:
+    """Say in a sentence what cleaning does."""
+    counts = assessed.summary()
+    size = f" (by {counts['gain_rms']:.1%} rms)" if counts["corrected"] else ""
+    return (
+        f"Of {counts['epochs']:,} epochs, {counts['rejected']:,} are rejected, "
+        f"{counts['corrected']:,} have their flux scale corrected{size}, and "
+        f"{counts['unchanged']:,} are left as they are."
+    )
+
+
+def quality_section(assessed: EpochQuality) -> Section:
+    """Give the section on epochs, for a report on any other subject."""
+    parts = [part for section in _sections(assessed) for part in section.parts]
+    return Section("Epoch quality", [quality_answer(assessed), *assessed.notes, *parts])
+
+
+def write_quality_page(path: Path, assessed: EpochQuality, provenance: Mapping[str, Any]) -> None:
+    """Write a page on the epochs alone."""
+    counts = assessed.summary()
+    reasons = ", ".join(f"{reason}: {count}" for reason, count in counts["reasons"].items())
+    write_page(
+        path,
+        "Epoch quality",
+        quality_answer(assessed),
+        _sections(assessed),
+        headline=[
+            ("Rejected", f"{counts['rejected']:,}", reasons),
+            ("Corrected", f"{counts['corrected']:,}", "divided by their gain"),
+            ("Left as they are", f"{counts['unchanged']:,}", "too few bright sources"),
+        ],
+        warnings=assessed.notes,
+        provenance=provenance,
+    )
+
+
+def _sections(assessed: EpochQuality) -> list[Section]:
+    epochs, sections = assessed.epochs, []
+    if np.isfinite(epochs["gain"]).any():
+        sections.append(Section("Gains", [_gains(assessed)]))
+    if epochs["rejected"].any():
+        sections.append(Section("Rejected epochs", [_rejected(epochs)]))
+    if np.isfinite(epochs["rms_sigma"]).any():
+        sections.append(Section("Noise and beams", [_images(assessed)]))
+    return sections
+
+
+def _gains(assessed: EpochQuality) -> Picture:
+    epochs, limit = assessed.epochs, assessed.settings.max_gain
+    keys = [n for n in ("field", "band") if len(np.unique(epochs.get(n, ()))) > 1]
+    labels = [", ".join(f"{n} {epochs[n][i]}" for n in keys) for i in range(len(epochs["mjd"]))]
+    names, pointing = table.factorise(np.array(labels))
+    solved = np.unique(pointing[np.isfinite(epochs["gain"])])
+    worst = np.argsort(-np.bincount(pointing, epochs["rejected"])[solved], kind="stable")
+    shown = np.sort(solved[worst[:_MOST_PANELS]])
+    columns = min(len(shown), 2)
+    rows = -(-len(shown) // columns)
+    figure, axes = style.panels(rows, columns, 0.8 + 2.1 * rows, squeeze=False)
+    for axis, one in zip(axes.flat, shown, strict=False):
+        own = table.take(epochs, pointing == one)
+        for marked, colour, marker, label in _groups(own["rejected"]):
+            points = (own[name][marked] for name in ("mjd", "gain", "gain_err"))
+            axis.errorbar(*points, fmt=marker, color=colour, ms=4, lw=0.8, label=label)
+        for level in (1 / limit, limit):
+            axis.axhline(level, color=style.GREY, ls="--", lw=1, zorder=0)
+        axis.set(title=style.literal(names[one]), xlabel="MJD", ylabel="gain")
+        axis.ticklabel_format(useOffset=False)
+        axis.locator_params("x", nbins=5)
+    for axis in axes.flat[len(shown) :]:
+        axis.remove()
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    more = (
+        f" The {len(shown)} worst of {len(solved)} are shown." if len(solved) > len(shown) else ""
+    )
+    return picture(
+        figure,
+        "The flux of each field's bright sources over their usual flux. Near 0 they have "
+        f"vanished. Epochs beyond the dashed lines are rejected, as are those in which the "
+        f"sources disagree with each other.{more}",
+    )
+
+
+def _groups(rejected: Array) -> list[tuple[Array, str, str, str]]:
+    return [(~rejected, style.BLUE, ".", "kept"), (rejected, style.RED, "x", "rejected")]
+
+
+def _rejected(epochs: Table) -> Listing:
+    rows = table.take(epochs, epochs["rejected"])
+    day = np.datetime64("1858-11-17") + np.floor(rows["mjd"]).astype("timedelta64[D]")
+    columns = {name: rows[name] for name in ("field", "band") if name in rows}
+    columns |= {"MJD": np.strings.mod("%.3f", rows["mjd"]), "date": day.astype(str)}
+    columns |= {"reason": rows["reason"], "gain": rows["gain"].round(3) + 0}
+    columns |= {"scatter": rows["scatter"].round(1), "rms (mJy)": rows["rms"] * 1e3}
+    return Listing(
+        columns | {"bright sources": rows["references"]},
+        "Scatter is that of the bright sources about the gain, over the usual for the field.",
+    )
+
+
+def _images(assessed: EpochQuality) -> Picture:
+    epochs, cut = assessed.epochs, assessed.settings.image_sigma
+    known = np.isfinite(epochs.get("ellipticity", np.array(np.nan))).any()
+    figure, axes = style.panels(1, 1 + known, 3.0, squeeze=False)
+    edges, sigma = np.linspace(-6, 6, 37), np.clip(epochs["rms_sigma"], -6, 6)
+    drawn = [(sigma, edges, "log rms, in sigma from the mean of its band")]
+    if known:
+        drawn.append((epochs["ellipticity"], 30, "beam major axis over minor axis"))
+    for axis, (values, bins, label) in zip(axes.flat, drawn, strict=True):
+        marks, colours, _, labels = zip(*_groups(epochs["rejected"]), strict=True)
+        parts = [values[marked & np.isfinite(values)] for marked in marks]
+        axis.hist(parts, bins, stacked=True, color=colours, label=labels)
+        axis.set(xlabel=label, ylabel="images")
+    x = np.linspace(-6, 6, 200)
+    area = (np.abs(sigma) <= 3.5).sum() * (edges[1] - edges[0])
+    axes[0, 0].plot(
+        x, area * np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi), color="k", lw=1, label="fit"
+    )
+    for level in (-cut, cut) if cut else ():
+        axes[0, 0].axvline(level, color=style.GREY, ls="--", lw=1)
+    axes[0, 0].legend()
+    use = "" if cut else " It rejects nothing unless --image-sigma is given."
+    return picture(
+        figure,
+        "The image test of Rowlinson et al. (2019): a Gaussian fitted to log rms. Where a "
+        f"catalogue has no image rms, its sources' median rms or error stands in.{use}",
+    )
