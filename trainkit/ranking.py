@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,8 @@ def best_first(blocks: Iterable[Table], scratch: Path | None = None) -> Iterator
     memory. There is always at least one chunk, so the columns are known even with no rows.
     """
     with tempfile.TemporaryFile(dir=scratch) as file:
-        places, kinds, scores = [], [], []
+        places, scores = [], []
+        kinds: list[np.dtype[Any]] = []
         for block in blocks:
             ranked = table.take(block, np.argsort(-block["score"], kind="stable"))
             records = np.rec.fromarrays(
@@ -37,10 +39,9 @@ def best_first(blocks: Iterable[Table], scratch: Path | None = None) -> Iterator
             parts = []
             for index in np.flatnonzero(counts) if len(run) else [0]:
                 file.seek(places[index])
-                records = np.frombuffer(
-                    file.read(counts[index] * kinds[index].itemsize), kinds[index]
-                )
+                kind = kinds[index]
+                read = np.frombuffer(file.read(counts[index] * kind.itemsize), kind)
                 places[index] = file.tell()
-                parts.append({name: records[name] for name in kinds[index].names})
+                parts.append({name: read[name] for name in ranked})
             chunk = table.concatenate(parts)
             yield table.take(chunk, np.argsort(-chunk["score"], kind="stable"))

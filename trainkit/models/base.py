@@ -87,7 +87,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return values
 
     def _usable(self, values: Array) -> Array:
-        return np.isfinite(values).all(axis=1)
+        return np.all(np.isfinite(values), axis=1)
 
     def _fit(self, values: Array, positive: Array, weight: float, groups: Array) -> None:
         """Fit, with each positive row counting `weight` times."""

@@ -98,6 +98,10 @@ def _scatter(
         size = 5 if item.emphasis else 3.5 if len(shown) < 600 else 1.5
         axes.plot(rows[x][shown], rows[y][shown], "o", ms=size, mew=0, color=item.colour, alpha=0.8)
     axes.set(xscale="log", yscale="log")
+    for name, limit in ((x, axes.set_xlim), (y, axes.set_ylim)):
+        # A few two-point curves lie many decades below the rest.
+        if name in ("eta", "v") and np.any(rows[name] > 0):
+            limit(np.quantile(rows[name][rows[name] > 0], 0.002) / 3, None, auto=True)
     for axis in (axes.xaxis, axes.yaxis):
         # Minor ticks would take most of the drawing time.
         axis.set_minor_locator(LogLocator(subs=(1.0,)))

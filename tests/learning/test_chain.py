@@ -1,0 +1,171 @@
+"""Building, training and applying, on simulated surveys."""
+
+import json
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+import simgen
+import trainkit
+from simgen import Detection, Grid, Stable, Survey
+from trainkit import Training, ranking
+
+
+@pytest.fixture(scope="module")
+def folder(cli, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("chain")
+    survey = Survey(bands=(150e6, 180e6))
+    simgen.write_stable(folder / "stable.h5", Stable(sources=2000), survey=survey, seed=1)
+    for seed in (1, 2):
+        simgen.write_injection(folder / f"v{seed}.h5", simgen.grid(), survey=survey, seed=seed)
+    inputs = ("--stable", folder / "stable.h5", "--variable", folder / "v?.h5")
+    cli("trainkit", "build", *inputs, "-o", folder / "set.h5")
+    cli("trainkit", "train", folder / "set.h5", "--seed", 1, "-o", folder / "model")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def quickstart(cli, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("quickstart")
+    cli("trainkit", "run", "quickstart", "-o", folder)
+    return folder
+
+
+def test_the_quickstart_finds_a_30_sigma_turn_on(quickstart):
+    listed = pd.read_csv(quickstart / "candidates.csv")
+    turn_on = listed.query("family == 'turn_on' and quiescent == 0 and 0.6 < peak < 0.7")
+    assert turn_on[["status", "channel"]].to_numpy().tolist() == [["candidate", "new_source"]]
+    assert listed["score"].dropna().is_monotonic_decreasing
+    curves = simgen.inject(simgen.grid(Grid(types="turn_on", peaks=30 * 0.02)), 200, seed=5)
+    assert (trainkit.apply(quickstart / "logistic", curves)["status"] == "candidate").sum() == 200
+
+
+def test_the_report_has_the_papers_figures(quickstart):
+    page = (quickstart / "report.html").read_text()
+    for number in (1, *range(3, 14)):
+        assert f"Figure {number})" in page
+    assert ".writing-" not in page
+
+
+def test_a_set_accounts_for_every_source(folder):
+    dataset = trainkit.read_dataset(folder / "set.h5")
+    rows = pd.DataFrame(dataset.rows)
+    # Both bands of both realisations, even from different files.
+    assert (
+        rows.query("label == 1").groupby(["family", "peak", "quiescent"])["group"].nunique().max()
+        == 1
+    )
+    assert rows.query("label == 1").groupby("group").size().max() == 4
+    counts = dataset.meta["inputs"][0]["counts"]
+    assert rows.query("label == 0")["source_id"].nunique() + counts["undetected"] == 2000
+    assert counts["undetected"] > 0
+    last = dataset.light_curve(len(dataset) - 1).curve(0)
+    assert last["flux"][last["band"] == "180"].max() == rows["max_flux"].iloc[-1]
+    with h5py.File(folder / "set.h5") as file:
+        assert file["rows/max_flux"].attrs["unit"] == "Jy"
+        assert file["rows/eta"].chunks
+
+
+@pytest.mark.parametrize("name", ["thresholds", "logistic", "margin"])
+def test_a_saved_model_gives_the_same_scores(folder, tmp_path, name):
+    trained = trainkit.train(folder / "set.h5", Training(model=name), seed=1)
+    trained.save(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["metrics.json", "model.json"]
+    rows = trained.dataset.rows
+    np.testing.assert_array_equal(
+        trainkit.load_model(tmp_path).score(rows), trained.model.score(rows)
+    )
+
+
+def test_a_model_refuses_another_policy(cli, folder, tmp_path):
+    simgen.write_stable(
+        tmp_path / "vast.h5", Stable(sources=20), detection=Detection(policy="vast")
+    )
+    error = cli.error(
+        "trainkit", "apply", folder / "model", tmp_path / "vast.h5", "-o", tmp_path / "c.csv"
+    )
+    assert "'vast'" in error
+    inputs = ("--stable", tmp_path / "vast.h5", "--variable", folder / "v1.h5")
+    assert "policy" in cli.error("trainkit", "build", *inputs, "-o", tmp_path / "set.h5")
+    assert [path.name for path in tmp_path.iterdir()] == ["vast.h5"]
+
+
+def test_rows_far_from_the_training_set_are_flagged(folder):
+    def flagged(flux, epochs):
+        settings = Stable(sources=5, min_flux=flux, max_flux=flux)
+        curves = simgen.stable(settings, survey=Survey(epochs=epochs), seed=1)
+        return set(trainkit.apply(folder / "model", curves, all_rows=True)["outside_training"])
+
+    assert (flagged(1, 10), flagged(1000, 10), flagged(1, 100)) == ({False}, {True}, {True})
+
+
+def test_one_point_is_not_judged(folder):
+    curves = simgen.stable(Stable(sources=5, min_flux=1), survey=Survey(epochs=1), seed=1)
+    listed = trainkit.apply(folder / "model", curves)
+    assert (
+        listed[["status", "note"]].to_numpy().tolist() == [["not_judged", "no usable eta or V"]] * 5
+    )
+
+
+def test_a_source_that_appears_faintly_and_then_flares_is_found(folder):
+    truth = simgen.grid(Grid(types="slow_rise", peaks=1.7))
+    listed = trainkit.apply(folder / "model", simgen.inject(truth, 100, seed=1), all_rows=True)
+    assert (listed["sigma_worst"] < 8).sum() > 20
+    assert (listed["status"] == "candidate").mean() > 0.9
+
+
+def test_a_one_class_set_is_refused(cli, folder, tmp_path):
+    output = ("-o", tmp_path / "out")
+    assert "both classes" in cli.error(
+        "trainkit", "build", "--stable", folder / "stable.h5", *output
+    )
+    both = ("--stable", folder / "*1.h5", "--variable", folder / "v?.h5")
+    assert "both stable and variable" in cli.error("trainkit", "build", *both, *output)
+    (tmp_path / "one.h5").write_bytes((folder / "set.h5").read_bytes())
+    with h5py.File(tmp_path / "one.h5", "a") as file:
+        file["rows/label"][:] = 0
+    assert "both classes" in cli.error("trainkit", "train", tmp_path / "one.h5", *output)
+    assert [path.name for path in tmp_path.iterdir()] == ["one.h5"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[survey]\nrmss = 1", "in survey: unknown key 'rmss'. Did you mean 'rms'?"),
+        ("realizations = 2", "unknown key 'realizations'. Did you mean 'realisations'?"),
+        ("[[train]]\nmodle = 'margin'", "in train: unknown key 'modle'"),
+        ("[[train]]\nmodel = 'logistc'", "unknown model 'logistc'"),
+        ("[survey]\nrms = -1", "rms must be above 0 Jy"),
+        ("[grid]\ntypes = ['nova']", "unknown family 'nova'"),
+        ("stable_files = ['absent.csv']", "pass --data"),
+        ("seed = = 1", "line 1"),
+    ],
+)
+def test_a_bad_recipe_leaves_nothing(cli, tmp_path, text, message):
+    (tmp_path / "bad.toml").write_text(text)
+    assert message in cli.error("trainkit", "run", tmp_path / "bad.toml", "-o", tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["bad.toml"]
+
+
+def test_overwriting_a_folder_keeps_the_users_files(cli, folder, tmp_path):
+    for name in ("notes.txt", "model.json", "estimators.skops"):
+        (tmp_path / name).write_text("old")
+    command = ("trainkit", "train", folder / "set.h5", "--model", "margin", "-o", tmp_path)
+    assert "--overwrite" in cli.error(*command)
+    cli(*command, "--overwrite")
+    assert (tmp_path / "notes.txt").read_text() == "old"
+    assert not (tmp_path / "estimators.skops").exists()
+    assert json.loads((tmp_path / "model.json").read_text())["model"] == "margin"
+
+
+def test_ranking_in_chunks_is_a_stable_sort(monkeypatch):
+    monkeypatch.setattr(ranking, "_CHUNK_ROWS", 7)
+    score = np.random.default_rng(1).choice([np.nan, -1, 0.5, 2], 100)
+    parts = np.split(np.arange(100), [0, 3, 40, 41])
+    blocks = [
+        {"score": score[part], "name": np.array([f"s{i}" for i in part], str)} for part in parts
+    ]
+    ranked = np.concatenate([chunk["name"] for chunk in ranking.best_first(blocks)])
+    assert ranked.tolist() == [f"s{i}" for i in np.argsort(-score, kind="stable")]
