@@ -1,1 +1,5 @@
-"""Sky models, visibilities, images and the sources measured in them."""
+"""Sky models, measurement sets, images, and the sources measured in them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

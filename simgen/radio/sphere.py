@@ -1,0 +1,38 @@
+"""Direction cosines about a phase centre: l towards the east, m towards the north."""
+
+import numpy as np
+
+from simgen.table import Array
+
+Centre = tuple[float, float]
+"""Right ascension and declination, in degrees."""
+
+
+def axes(centre: Centre) -> Array:
+    """Give the unit vectors towards the east, the north and the centre itself, as rows."""
+    ra, dec = np.radians(centre)
+    east = [-np.sin(ra), np.cos(ra), 0]
+    towards = [np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)]
+    return np.array([east, np.cross(towards, east), towards])
+
+
+def direction_cosines(ra: Array, dec: Array, centre: Centre) -> Array:
+    """Give l, m and n as rows, for positions in degrees."""
+    ra, dec = np.radians(ra), np.radians(dec)
+    return axes(centre) @ [np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)]
+
+
+def in_cap(
+    rng: np.random.Generator, centre: Centre, radius: float, size: int
+) -> tuple[Array, Array]:
+    """Draw positions that are uniform on the sphere within `radius` of the centre."""
+    distance = 2 * np.arcsin(np.sqrt(rng.random(size)) * np.sin(np.radians(radius) / 2))
+    angle = rng.uniform(0, 2 * np.pi, size)
+    across = np.sin(distance)
+    x, y, z = axes(centre).T @ [across * np.sin(angle), across * np.cos(angle), np.cos(distance)]
+    return np.degrees(np.arctan2(y, x)) % 360, np.degrees(np.arctan2(z, np.hypot(x, y)))
+
+
+def primary_beam(n: Array, fwhm: float | Array) -> Array:
+    """Give the power of a Gaussian beam, of `fwhm` degrees, at the direction cosine n."""
+    return 0.5 ** ((2 * np.degrees(np.arccos(np.minimum(n, 1))) / fwhm) ** 2)
