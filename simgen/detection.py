@@ -52,6 +52,15 @@ def new_sources(possible: LightCurves, seen: Array, limit: float) -> Table:
     return _verdicts(possible, first, images, limit)
 
 
+def recorded(possible: LightCurves, seen: Array, everywhere: bool, max_forced: int) -> Array:
+    """Apply a forced-fit policy alone, as `detect` does: mark the measurements that are kept."""
+    images = _images(possible)
+    first = _first_detections(possible.offsets, seen, *images[:2])[1]
+    kept = np.zeros(len(seen), bool)
+    kept[_recorded(possible.offsets, seen, first, *images, everywhere, max_forced)[0]] = True
+    return kept
+
+
 def _images(curves: LightCurves) -> tuple[Array, Array, Array]:
     """Give each measurement's epoch, and each epoch's time and band number."""
     epochs = curves.epochs

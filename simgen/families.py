@@ -6,7 +6,8 @@ are in days, and `phase` is in turns. At t = 0, 1, ... 9 the defaults give the t
 of Rowlinson et al. (2019).
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from statistics import NormalDist
 
 import numpy as np
 
@@ -18,6 +19,9 @@ Value = float | Array
 _LN2 = np.log(2)
 _SIGMA_PER_FWHM = 1 / np.sqrt(8 * _LN2)
 _PAPER_FWHM = 4 * np.sqrt(_LN2)
+_WAVES = 10
+_WAVE_HEIGHT = np.sqrt(2 / _WAVES) / 5
+_WAVE_EDGES = [NormalDist(0, 2**0.5).inv_cdf(p) for p in np.linspace(0.501, 0.997, _WAVES + 1)]
 
 
 def flare(t: Array, t0: Value = 5.0, duration: Value = 1.0) -> Array:
@@ -60,6 +64,24 @@ def periodic(t: Array, period: Value = 4.0, phase: Value = 0.0) -> Array:
     return (1 + np.sin(2 * np.pi * (t / period + phase))) / 2
 
 
+def scintillation(t: Array, duration: Value = 2.0, phase: Value = 0.0) -> Array:
+    """Smooth random wandering, as refractive scintillation gives; not one of the paper's eight.
+
+    Its autocorrelation is near exp(-(lag / `duration`)^2), and 0 and 1 lie 2.5 standard
+    deviations from its mean. Each `phase` gives another realisation.
+    """
+    waves = sum(np.cos(rate * t + start) for rate, start in _waves(duration, phase))
+    return np.clip(0.5 + _WAVE_HEIGHT * np.asarray(waves), 0, 1)
+
+
+def _waves(duration: Value, phase: Value) -> Iterator[tuple[Value, Value]]:
+    """Give angular frequencies, one from each slice of a Gaussian spectrum, and their phases."""
+    for k in range(_WAVES):
+        # Multiples of irrational numbers spread one phase into many unrelated ones.
+        jitter, start = ((phase + 1) * 1e4 * np.sqrt(2 * k + n) % 1 for n in (2.3, 3.1))
+        yield (_WAVE_EDGES[k] + jitter * np.diff(_WAVE_EDGES)[k]) / duration, 2 * np.pi * start
+
+
 def constant(t: Array) -> Array:
     """No variability: a stable source."""
     return np.zeros_like(t, dtype=float)
@@ -69,6 +91,13 @@ VARIABLE: dict[str, Family] = {
     family.__name__: family
     for family in (flare, turn_on, turn_off, slow_rise, slow_fall, fred, gaussian, periodic)
 }
+OTHERS: dict[str, Family] = {"scintillation": scintillation, "constant": constant}
+"""Families that 'all' leaves out."""
+
+
+def _scintillation_integral(t: Array, duration: Value, phase: Value) -> Array:
+    waves = sum(np.sin(rate * t + start) / rate for rate, start in _waves(duration, phase))
+    return t / 2 + _WAVE_HEIGHT * np.asarray(waves)
 
 
 def _ramp_integral(t: Array, t0: Value, duration: Value) -> Array:
@@ -94,6 +123,7 @@ _INTEGRALS: dict[Family, Family] = {
     periodic: lambda t, period, phase: (
         (t - period / (2 * np.pi) * np.cos(2 * np.pi * (t / period + phase))) / 2
     ),
+    scintillation: _scintillation_integral,
     constant: constant,
 }
 
@@ -108,6 +138,8 @@ def exposure_mean(
     The built-in families are integrated exactly. A user's family is sampled at
     `SAMPLES_PER_EXPOSURE` evenly spaced instants. An exposure of zero is an instant.
     """
+    if not np.any(exposure):
+        return family(start, **parameters)
     integral = _INTEGRALS.get(family)
     if integral is None:
         instants = (np.arange(SAMPLES_PER_EXPOSURE) + 0.5) / SAMPLES_PER_EXPOSURE

@@ -1,5 +1,6 @@
 """Noisy catalogue-level realisations of a truth table, made in fixed blocks."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -28,9 +29,48 @@ from simgen.truth import Truth, true_flux
 BLOCK_MEASUREMENTS = 2**17
 
 
+class Plan(ABC):
+    """Blocks of light curves, each of which can be made alone, in any order, on any worker."""
+
+    @property
+    @abstractmethod
+    def sources(self) -> int:
+        """The number of sources."""
+
+    @property
+    @abstractmethod
+    def longest(self) -> int:
+        """The most measurements that a source can have."""
+
+    @property
+    @abstractmethod
+    def meta(self) -> dict[str, Any]:
+        """The resolved recipe and the seed."""
+
+    @abstractmethod
+    def block(self, start: int) -> LightCurves:
+        """Make the block whose first source is `start`."""
+
+    @property
+    def size(self) -> int:
+        """The size of the result in bytes, at most."""
+        return self.sources * (21 * self.longest + 140)
+
+    @property
+    def blocks(self) -> range:
+        """The number of the first source in each block."""
+        return range(0, self.sources, max(1, BLOCK_MEASUREMENTS // self.longest))
+
+    def run(self, workers: Workers | None = None) -> LightCurves:
+        """Make all the blocks and join them in memory."""
+        require_memory(f"{self.sources:,} light curves", self.size, "write them to a file instead")
+        blocks = parallel_map(self.block, self.blocks, workers, label="injecting")
+        return LightCurves.collect(blocks, self.sources, self.sources * self.longest)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Injection:
-    """A plan of blocks, each of which can be made alone, in any order, on any worker.
+class Injection(Plan):
+    """The plan of a truth table's realisations on a simulated survey.
 
     Attributes
     ----------
@@ -38,6 +78,9 @@ class Injection:
         Gives a range of the rows of a truth table that has `curves` rows.
     purpose
         Names the random streams, so that runs with one seed but different jobs are independent.
+    shared_gains
+        Whether the sources of an image share its gain error. If not, each source is as if from
+        a survey of its own, so that counts of sources are binomial.
     """
 
     truth: Callable[[slice], Table]
@@ -49,6 +92,7 @@ class Injection:
     families: Mapping[str, Family] = field(default_factory=known_families)
     seed: int
     purpose: str = "inject"
+    shared_gains: bool = True
     recipe: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -80,14 +124,9 @@ class Injection:
         return self.curves * self.realisations
 
     @property
-    def size(self) -> int:
-        """An upper bound on the result, in bytes."""
-        return self.sources * (21 * table.length(self.images) + 140)
-
-    @property
-    def blocks(self) -> range:
-        """The number of the first source in each block."""
-        return range(0, self.sources, max(1, BLOCK_MEASUREMENTS // table.length(self.images)))
+    def longest(self) -> int:
+        """The number of images of a field."""
+        return table.length(self.images)
 
     def block(self, start: int) -> LightCurves:
         """Make the block whose first source is `start`."""
@@ -104,6 +143,7 @@ class Injection:
             self.noise,
             self.detection.threshold,
             stream(self.seed, self.purpose, start),
+            self.shared_gains,
         )
         sources = table.take(truth, curve)
         sources |= {"source_id": ids, "truth_id": sources["source_id"]}
@@ -117,12 +157,6 @@ class Injection:
             meta=self.meta,
         )
         return detect(possible, seen, self.detection)
-
-    def run(self, workers: Workers | None = None) -> LightCurves:
-        """Make all the blocks and join them in memory."""
-        require_memory(f"{self.sources:,} light curves", self.size, "write them to a file instead")
-        blocks = parallel_map(self.block, self.blocks, workers, label="injecting")
-        return LightCurves.collect(blocks, self.sources, self.sources * table.length(self.images))
 
 
 def plan_injection(

@@ -26,6 +26,7 @@ def measure(
     noise: Noise,
     threshold: float,
     rng: np.random.Generator,
+    shared_gains: bool = True,
 ) -> tuple[Table, Array]:
     """Measure each source in every image of its field.
 
@@ -39,6 +40,8 @@ def measure(
         True flux, with axes (curve, image).
     curve, first_image
         For each source, its row of `flux`, and the row of `epochs` where its field starts.
+    shared_gains
+        If false, every measurement has a gain error of its own, in place of its image's.
 
     Returns
     -------
@@ -52,6 +55,9 @@ def measure(
     fraction = noise.fractional_error * rng.lognormal(
         0, noise.fractional_spread * np.log(10), sources
     )
+    gain = epochs["true_gain"]
+    if not shared_gains:
+        fraction, gain = np.sqrt(fraction**2 + noise.gain_error**2), np.ones_like(gain)
     measured = rng.standard_normal(sources * flux.shape[1])
     epoch, flux_err, seen = _measure(
         measured,
@@ -62,7 +68,7 @@ def measure(
         fraction,
         epochs["rms_min"],
         epochs["rms_max"],
-        epochs["true_gain"],
+        gain,
         float(noise.error_scale),
         float(noise.quoted_fraction),
         float(threshold),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from simgen.errors import InputError, unknown
-from simgen.families import VARIABLE, Family, constant
+from simgen.families import OTHERS, VARIABLE, Family
 from simgen.io.output import PathLike
 
 _RESERVED = {"source_id", "truth_id", "group", "family", "peak", "quiescent", "field", "ra", "dec"}
@@ -14,7 +14,7 @@ _RESERVED = {"source_id", "truth_id", "group", "family", "peak", "quiescent", "f
 
 def known_families(own: Iterable[Family] = ()) -> dict[str, Family]:
     """Give the built-in families and the user's `own`, by name."""
-    return VARIABLE | {"constant": constant} | {family.__name__: family for family in own}
+    return VARIABLE | OTHERS | {family.__name__: family for family in own}
 
 
 def family_name(name: str, families: Mapping[str, Family]) -> str:
@@ -27,11 +27,11 @@ def family_name(name: str, families: Mapping[str, Family]) -> str:
 
 
 def choose_families(types: str | Iterable[str], families: Mapping[str, Family]) -> list[str]:
-    """Resolve a list of names, in which 'all' means every variable family."""
+    """Resolve a list of names, in which 'all' means the paper's eight and the user's own."""
     chosen: list[str] = []
     for name in types.split(",") if isinstance(types, str) else types:
         if name.strip().lower() == "all":
-            chosen += [known for known in families if known != "constant"]
+            chosen += [known for known in families if known not in OTHERS]
         else:
             chosen.append(family_name(name, families))
     if not chosen:

@@ -129,6 +129,34 @@ class Population(_Variables):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Variability(Settings):
+    """Variability to add to real light curves, in proportion to each host's flux."""
+
+    types: tuple[str, ...] = setting(("all",), "Light-curve families, or 'all'.")
+    scintillation_fraction: float = setting(
+        0.5, "Share that scintillate, as most real radio variables do, beside `types`.", ge=0, le=1
+    )
+    min_amplitude: float = setting(0.2, "Lowest (peak - quiescent) / quiescent.", ge=0)
+    max_amplitude: float = setting(10.0, "Highest (peak - quiescent) / quiescent.", ge=0)
+    transient_fraction: float = setting(
+        0.15, "Share of `types` with no quiescent flux, which appear and vanish.", ge=0, le=1
+    )
+    min_duration: float | None = setting(
+        None, "Shortest duration or period; by default the host's mean gap.", "d", gt=0
+    )
+    max_duration: float | None = setting(
+        None, "Longest duration or period; by default the host's span.", "d", gt=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_order(self, "min_amplitude", "max_amplitude")
+        require_order(self, "min_duration", "max_duration")
+        if self.min_amplitude == 0 < self.max_amplitude:
+            raise InputError("amplitudes are drawn in log, so min_amplitude must be above 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Stable(Settings):
     """Constant sources with power-law counts, like those of the LOFAR Radio Sky Monitor."""
 

@@ -1,0 +1,198 @@
+"""Real light curves given another true flux, as the catalogue's pipeline would have seen them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from simgen import table
+from simgen.coverage import find_new_sources
+from simgen.detection import recorded
+from simgen.lightcurves import BLIND, FORCED, UPPER_LIMIT, LightCurves, offsets_of
+from simgen.table import Array
+
+_BRIGHT_SNR = 20
+_FEWEST_BRIGHT = 10
+_TRAP_EXPIRY = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Hosts:
+    """A catalogue, and what has been learnt from it of its errors and its rules.
+
+    Attributes
+    ----------
+    curves
+        The catalogue, whose measurements also have `level` (their band's median flux), `sigma`
+        (their significance), `noise` (the rms to which that refers) and `seen` (found blindly).
+    gain, floor
+        For each epoch: its flux scale, and the typical quoted error.
+    quoted_fraction, scatter_fraction
+        How the quoted error and the true scatter grow with flux S: each is proportional to
+        hypot(floor, fraction x S).
+    threshold
+        The catalogue's own, or else the significance at which its sources are first found.
+    max_forced
+        The most forced fits in a row that its pipeline makes.
+    """
+
+    curves: LightCurves
+    gain: Array
+    floor: Array
+    quoted_fraction: float
+    scatter_fraction: float
+    threshold: float
+    max_forced: int
+    kinds: frozenset[int]
+
+
+def group_medians(values: Array, group: Array, groups: int, fewest: int = 1) -> Array:
+    """Give the median of each group's finite values, or NaN where there are under `fewest`."""
+    finite = np.isfinite(values)
+    values, group = values[finite], group[finite]
+    ordered = np.append(values[np.lexsort((values, group))], np.nan)
+    counts = np.bincount(group, minlength=groups)
+    starts = offsets_of(counts)[:-1]
+    middle = (ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2
+    return np.where(counts >= fewest, middle, np.nan)
+
+
+def study_hosts(curves: LightCurves) -> Hosts:
+    """Learn from a catalogue how a source of another flux would have been measured."""
+    measured, epochs = curves.measurements, table.length(curves.epochs)
+    flux, epoch = measured["flux"], measured["epoch"]
+    error = np.where(measured["flux_err"] > 0, measured["flux_err"], np.nan)
+    offsets = curves.by_band()[1]
+    run = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    level = np.nan_to_num(group_medians(flux, run, len(offsets) - 1))[run]
+    floor = group_medians(error, epoch, epochs)
+    floor[np.isnan(floor)] = np.nanmedian(floor) if np.isfinite(floor).any() else 1.0
+
+    snr = level / floor[epoch]
+    bright = (snr > _BRIGHT_SNR) & (np.diff(offsets)[run] >= 3)
+    gain = group_medians(flux[bright] / level[bright], epoch[bright], epochs, _FEWEST_BRIGHT)
+    gain = np.nan_to_num(gain, nan=1.0)
+    residual = np.abs(flux - gain[epoch] * level)
+
+    noise = measured.get("local_rms", error)
+    if "local_rms" not in measured and "det_sigma" in measured:
+        # Fits that fail at low significance spoil peak / det_sigma, so only its scale is used.
+        sure = measured["det_sigma"] > _BRIGHT_SNR / 2
+        if sure.any():
+            noise = error * np.nanmedian(flux[sure] / error[sure] / measured["det_sigma"][sure])
+    noise = np.where(noise > 0, noise, floor[epoch])
+    sigma = measured.get("det_sigma", measured.get("peak_flux", flux) / noise)
+    threshold, seen = _blind_detections(curves, sigma)
+    known = {"level": level, "sigma": sigma, "noise": noise, "seen": seen}
+    return Hosts(
+        curves=replace(curves, measurements=measured | known),
+        gain=gain,
+        floor=floor,
+        quoted_fraction=_growth(error / floor[epoch], snr),
+        scatter_fraction=_growth(residual / floor[epoch], snr),
+        threshold=threshold,
+        max_forced=_longest_run(~seen, run),
+        kinds=frozenset(np.unique(measured["kind"]).tolist()),
+    )
+
+
+def remeasure(
+    hosts: Hosts, copies: LightCurves, change: Array, rng: np.random.Generator
+) -> LightCurves:
+    """Change the true flux of copies of hosts, and give what the pipeline would then record.
+
+    A measurement keeps its host's own departure from the median, scaled as the scatter of real
+    sources scales with flux, so the noise and systematics stay real. Where `change` is zero, it
+    stays exactly as it is.
+
+    Parameters
+    ----------
+    copies
+        A selection from `hosts.curves`.
+    change
+        For each of their measurements, the new true flux less the host's `level`, in Jy.
+    """
+    new = dict(copies.measurements)
+    level, sigma, noise, was_seen = (new.pop(name) for name in ("level", "sigma", "noise", "seen"))
+    gain, floor, kind = hosts.gain[new["epoch"]], hosts.floor[new["epoch"]], new["kind"]
+    scatter, quoted = (
+        np.hypot(floor, fraction * (level + change)) / np.hypot(floor, fraction * level)
+        for fraction in (hosts.scatter_fraction, hosts.quoted_fraction)
+    )
+    limit = kind == UPPER_LIMIT
+    # Under an upper limit nothing was measured, so there the noise is drawn.
+    flux = np.where(limit, noise * rng.standard_normal(len(limit)), new["flux"])
+    shift = gain * change + (flux - gain * level) * (scatter - 1)
+    sigma = (np.where(limit, flux / noise, sigma) + shift / noise) / quoted
+    above = sigma >= hosts.threshold
+    seen = np.where(change > 0, was_seen | above, was_seen & (above | (change == 0)))
+
+    if "peak_flux" in new:
+        # Added flux is a point source's; lost flux goes in the host's own proportions.
+        compact = np.ones(len(flux))
+        np.divide(new["peak_flux"], flux, out=compact, where=(shift < 0) & (flux > 5 * floor))
+        new["peak_flux"] = np.where(limit, flux, new["peak_flux"]) + shift * compact
+    new["flux"] = flux + shift
+    for name in new.keys() & {"flux_err", "peak_flux_err", "local_rms"}:
+        new[name] = new[name] * quoted
+    if "det_sigma" in new:
+        new["det_sigma"] = sigma
+
+    # A catalogue that doesn't flag its forced fits would not flag these.
+    unseen = FORCED if FORCED in hosts.kinds else max(hosts.kinds, default=BLIND)
+    new["kind"] = np.where(seen == was_seen, kind, np.where(seen, BLIND, unseen)).astype(np.uint8)
+    for name in new.keys() & {"flux", "peak_flux"}:
+        new[name][new["kind"] == UPPER_LIMIT] = np.nan
+    possible = replace(copies, measurements=new)
+    everywhere = copies.policy == "vast" or UPPER_LIMIT in hosts.kinds
+    return _judged(possible.where(recorded(possible, seen, everywhere, hosts.max_forced)))
+
+
+def _judged(curves: LightCurves) -> LightCurves:
+    """Count the detections, and apply the new-source rule where the catalogue allows it."""
+    blind = offsets_of(curves.measurements["kind"] == BLIND)
+    found = {"detections": np.diff(blind[curves.offsets]).astype(np.int32)}
+    made = curves.meta.get("reading") or curves.meta.get("recipe", {}).get("detection", {})
+    usable = curves
+    if {"rejected", "rms_min"} <= curves.epochs.keys():
+        rms_min = np.where(curves.epochs["rejected"], np.nan, curves.epochs["rms_min"])
+        usable = replace(curves, epochs=curves.epochs | {"rms_min": rms_min})
+    found |= find_new_sources(usable, made.get("margin", 0.0))
+    return replace(curves, sources=curves.sources | found)
+
+
+def _growth(size: Array, snr: Array) -> float:
+    """Find the fraction f for which `size` goes as hypot(1, f x snr), from its two ends."""
+    usable = np.isfinite(size)
+    size, snr = size[usable], np.abs(snr[usable])
+    if np.count_nonzero(snr > _BRIGHT_SNR) < _FEWEST_BRIGHT:
+        return 0.0
+    faint, bright = snr <= np.median(snr), snr >= max(np.quantile(snr, 0.95), _BRIGHT_SNR)
+    low = np.median(size[faint])
+    excess = np.maximum((size[bright] / (low or np.inf)) ** 2 - 1, 0)
+    return float(np.median(np.sqrt(excess) / snr[bright]))
+
+
+def _blind_detections(curves: LightCurves, sigma: Array) -> tuple[float, Array]:
+    """Give the threshold, and mark the measurements that the pipeline found by itself."""
+    blind = curves.measurements["kind"] == BLIND
+    mjd, owner = curves.epochs["mjd"][curves.measurements["epoch"]], curves.owner
+    first, first_blind = np.full((2, len(curves)), np.inf)
+    np.minimum.at(first, owner, mjd)
+    np.minimum.at(first_blind, owner[blind], mjd[blind])
+    discoveries = sigma[blind & (mjd == first_blind[owner]) & np.isfinite(sigma)]
+    threshold = curves.threshold
+    if threshold is None:
+        threshold = float(np.quantile(discoveries, 0.02)) if len(discoveries) else 0.0
+    if blind.all():
+        blind = ~(sigma < threshold)
+    # Whatever started a curve counts as a detection, or the host itself would not be recorded.
+    looks_back = curves.policy == "vast" or (curves.measurements["kind"] == UPPER_LIMIT).any()
+    unexplained = np.bincount(owner, blind, len(curves)) == 0
+    return threshold, blind | ((mjd == first[owner]) & (unexplained[owner] | (not looks_back)))
+
+
+def _longest_run(forced: Array, run: Array) -> int:
+    """Give the usual expiry, or a longer one if the catalogue shows it; 0 with no forced fits."""
+    stretch = np.cumsum(~forced | (np.diff(run, prepend=-1) != 0))
+    longest = int(np.bincount(stretch[forced]).max(initial=0))
+    return longest and max(longest, _TRAP_EXPIRY)
