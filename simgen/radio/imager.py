@@ -37,21 +37,21 @@ class Imager:
         pixel = np.degrees(np.diag([-scale, scale]))
         self.beam = fit_beam(self.psf, pixel)
         self._form = self.beam.form(pixel)
-        self._response = None
+        self._imaging, self._response = imaging, None
         if imaging.primary_beam is not None:
             squares = ((np.arange(imaging.size) - imaging.size // 2) * scale) ** 2
             n = np.sqrt(1 - squares - squares[:, np.newaxis])
             power = primary_beam(n, imaging.primary_beam).astype(np.float32)
             self._response = np.where(power > 0.05, power, np.nan)
 
-    def restore(self, visibilities: Array, imaging: Imaging) -> tuple[Array, Cleaned]:
-        """CLEAN as `imaging` asks, and add the components to the residuals as Gaussians."""
+    def restore(self, visibilities: Array, noise: float | None = None) -> tuple[Array, Cleaned]:
+        """CLEAN, and add the components to the residuals as Gaussians."""
 
         def residual_of(model: Array) -> Array:
             left = visibilities - self.gridder.to_visibilities(model)
             return self.gridder.to_image(self.weight * left)
 
-        cleaned = clean(residual_of, self.psf, imaging)
+        cleaned = clean(residual_of, self.psf, self._imaging, noise)
         y, x = np.divmod(np.flatnonzero(cleaned.model != 0), len(cleaned.model))
         restored, flux = cleaned.residual.copy(), cleaned.model[y, x].astype(float)
         add_beams(restored, x.astype(float), y.astype(float), flux, self._form)

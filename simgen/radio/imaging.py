@@ -52,7 +52,7 @@ def image(
         scale = pixel_scale(imaging, longest)
         uvw, weight, data, counts = _merged(opened, imaging, scale)
     imager = Imager(uvw, 1 / weight, imaging, scale)
-    pixels, cleaned = imager.restore(data, imaging)
+    pixels, cleaned = imager.restore(data)
     made = new_image(
         pixels,
         opened[0].centre,

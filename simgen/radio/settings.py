@@ -102,7 +102,11 @@ class Imaging(Settings):
     weighting: Literal["briggs", "natural", "uniform"] = setting("briggs", "Weighting scheme.")
     robust: float = setting(0.0, "Briggs's robustness.", ge=-5, le=5)
     threshold: float | None = setting(
-        None, "CLEAN until no residual is above this; by default 3 times their rms.", "Jy", gt=0
+        None,
+        "CLEAN until no residual is above this. By default, sources are found down to 4.5 rms "
+        "and then cleaned to 0.9 rms.",
+        "Jy",
+        gt=0,
     )
     target_rms: float | None = setting(
         None, "Stop CLEAN early, once the rms of the residuals is down to this.", "Jy", gt=0

@@ -17,7 +17,6 @@ from simgen.io.output import staged
 from simgen.limits import require_memory
 from simgen.radio.beam import add_beams
 from simgen.radio.calibration import GainSolver
-from simgen.radio.clean import SIGMAS
 from simgen.radio.imager import Imager, pixel_scale
 from simgen.radio.images import Image, new_image, read_image
 from simgen.radio.new_sets import from_track
@@ -89,7 +88,7 @@ class ThroughVisibilities(Simulated):
         self, sky: Table, flux: Array, seed: int, field: int, sets: list[Path] | None = None
     ) -> Iterator[Image]:
         """Yield each epoch's image, and write its measurement set if `sets` names one."""
-        instrument, imaging, rows = self.recipe.instrument, self.recipe.imaging, self.rows
+        instrument, rows = self.recipe.instrument, self.rows
         beam = instrument.primary_beam and instrument.primary_beam * self.view.frequency
         steady, stations = table.length(sky) - len(flux), len(self.track.stations)
         constant = predict(table.take(sky, slice(steady)), rows, beam)
@@ -114,8 +113,7 @@ class ThroughVisibilities(Simulated):
                 self._write(sets[epoch], mjd, data, scale, solved, rng, seed)
             if solved is not None:
                 data /= baseline_gains(solved, rows)
-            depth = replace(imaging, threshold=imaging.threshold or SIGMAS * rms)
-            yield self.view.at(mjd, self.imager.restore(self.merger.average(data), depth)[0])
+            yield self.view.at(mjd, self.imager.restore(self.merger.average(data), rms)[0])
 
     def _write(
         self,
