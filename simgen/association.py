@@ -4,9 +4,11 @@ Positions are compared as unit vectors, so RA 0 and the poles are places like an
 """
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from simgen.table import Array
+
+# Perpendicular, and along no line that a survey is likely to follow.
+_SLANTED_AXES = np.array([[2, 3, 6], [3, -6, 2]]) / 7
 
 
 def unit_vectors(ra: Array, dec: Array) -> Array:
@@ -35,18 +37,9 @@ def group_positions(ra: Array, dec: Array, radius: float) -> Array:
     -------
     For each position, the lowest row in its group. One that is NaN is a group of its own.
     """
-    leader = np.arange(len(ra))
     known = np.flatnonzero(np.isfinite(ra) & np.isfinite(dec))
-    vectors = unit_vectors(ra[known], dec[known])
-    # Exact copies are linked directly: as pairs, their number would grow as the square.
-    _, first, copy_of = np.unique(vectors @ [1, np.e, np.pi], True, True)
-    copy = (vectors == vectors[first[copy_of]]).all(axis=1)
-    leader[known[copy]] = known[first[copy_of[copy]]]
-    distinct = leader[known] == known
-    a, b = known[distinct][
-        _tree(vectors[distinct]).query_pairs(_chord(radius), output_type="ndarray").T
-    ]
-    return join_groups(leader, a, b)
+    a, b = known[_close_pairs(unit_vectors(ra[known], dec[known]), _chord(radius))]
+    return join_groups(np.arange(len(ra)), a, b)
 
 
 def join_groups(leader: Array, a: Array, b: Array) -> Array:
@@ -96,11 +89,38 @@ def associate(ra: Array, dec: Array, epoch: Array, radius: float) -> Array:
     return source
 
 
+def _close_pairs(vectors: Array, chord: float) -> Array:
+    """Find pairs within `chord`: enough of them to link every group, as two rows of indices.
+
+    The sky is cut into strips, twice, so that any such pair shares a strip in one of the two
+    cuts. Sorted along a strip, its members have only their next few to be compared with.
+    """
+    across, along = _SLANTED_AXES @ vectors.T
+    pairs = [np.empty((2, 0), int)]
+    for shift in (0, 0.5):
+        key = np.floor(across / max(2 * chord, 1e-6) + shift) * 8 + along
+        order = np.argsort(key)
+        # Exact copies are linked in a chain: as pairs, their number would grow as the square.
+        tied = np.flatnonzero(np.diff(key[order]) == 0)
+        copies = tied[(vectors[order[tied]] == vectors[order[tied + 1]]).all(axis=1)]
+        pairs.append(order[np.array([copies, copies + 1])])
+        order = np.delete(order, copies)
+        key, first, step = key[order], np.arange(len(order) - 1), 1
+        while len(first := first[key[first + step] - key[first] <= chord + 1e-8]):
+            pair = order[np.array([first, first + step])]
+            apart = np.linalg.norm(vectors[pair[0]] - vectors[pair[1]], axis=1)
+            pairs.append(pair[:, apart <= chord])
+            step += 1
+            first = first[first + step < len(order)]
+    return np.concatenate(pairs, axis=1)
+
+
 def _match(vectors: Array, known: Array, radius: float) -> Array:
+    from scipy.spatial import KDTree
+
     found = np.full(len(vectors), -1)
-    pairs = _tree(vectors).sparse_distance_matrix(
-        _tree(known), _chord(radius), output_type="ndarray"
-    )
+    ours, theirs = (KDTree(v, balanced_tree=False, compact_nodes=False) for v in (vectors, known))
+    pairs = ours.sparse_distance_matrix(theirs, _chord(radius), output_type="ndarray")
     pairs = pairs[np.lexsort((pairs["j"], pairs["i"], pairs["v"]))]
     a, b = pairs["i"], pairs["j"]
     while len(a):
@@ -110,10 +130,6 @@ def _match(vectors: Array, known: Array, radius: float) -> Array:
         free = (found[a] < 0) & ~np.isin(b, b[settled])
         a, b = a[free], b[free]
     return found
-
-
-def _tree(vectors: Array) -> KDTree:
-    return KDTree(vectors, balanced_tree=False, compact_nodes=False)
 
 
 def _chord(radius: float) -> float:

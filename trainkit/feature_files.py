@@ -8,7 +8,7 @@ import numpy as np
 
 from simgen import table
 from simgen.errors import InputError
-from simgen.io.coded import Coded
+from simgen.io.coded import Coded, Rows, take
 from simgen.io.layouts import Layout, extract
 from simgen.io.settings import Reading
 from simgen.io.tables import InputTable
@@ -29,12 +29,12 @@ def read_features(
     if layout.name == "features":
         numeric = (*FEATURES, *(name + PEAK for name in FEATURES), *_WHOLE, *_OF_NEW_SOURCES)
         layout = replace(layout, columns={name: [name] for name in numeric} | layout.columns)
-    rows = extract(file, layout, reading)
+    rows: Rows = extract(file, layout, reading)
     if layout.name == "features":
         taken = {"", *layout.find(file).values()}
         rows |= {name.lower(): file.values(name) for name in file.names if name not in taken}
     ids: Coded = rows["source_id"]
-    rows = table.take(rows, ids.codes >= 0)
+    rows = take(rows, ids.codes >= 0)
     if not table.length(rows):
         raise InputError(f"{file.path} is an empty export; supply a table that has sources.")
     rows["source_id"] = ids.values[rows["source_id"].codes]

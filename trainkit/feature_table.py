@@ -72,7 +72,9 @@ def running_features(curves: LightCurves) -> Table:
     runs = Runs(curves, *curves.by_band())
     flux, flux_err, offsets = runs.usable
     owner, epoch = np.repeat(runs.source, np.diff(offsets)), curves.measurements["epoch"][runs.rows]
-    rows = {n: curves.sources[n][owner] for n in ("source_id", "field") if n in curves.sources}
+    rows: Table = {
+        n: curves.sources[n][owner] for n in ("source_id", "field") if n in curves.sources
+    }
     rows |= {name: curves.epochs[name][epoch] for name in ("band", "mjd") if name in curves.epochs}
     eta, v = running(flux, flux_err, offsets)
     return rows | {"flux": flux, "flux_err": flux_err, "eta": eta, "v": v}

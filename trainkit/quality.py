@@ -16,8 +16,8 @@ from simgen.coverage import find_new_sources
 from simgen.errors import InputError
 from simgen.lightcurves import BLIND, LightCurves, offsets_of
 from simgen.table import Array, Table
-from trainkit.variability.gains import in_range, medians, solve_gains
-from trainkit.variability.robust import MAD_TO_SIGMA
+from trainkit.variability.gains import in_range, solve_gains
+from trainkit.variability.robust import MAD_TO_SIGMA, medians
 from trainkit.variability.selection import Runs
 from trainkit.variability.settings import Quality
 
@@ -70,7 +70,7 @@ def assess_epochs(curves: LightCurves, quality: Quality | None = None) -> EpochQ
     survey as a whole stays as it is. `clean_curves` applies the result.
     """
     quality = quality or Quality()
-    found = {n: curves.epochs[n] for n in ("field", "band", "mjd") if n in curves.epochs}
+    found: Table = {n: curves.epochs[n] for n in ("field", "band", "mjd") if n in curves.epochs}
     names = [found[name] for name in ("field", "band") if name in found]
     changes = [name[1:] != name[:-1] for name in [*names, np.zeros(len(found["mjd"]))]]
     pointing = np.r_[0, np.cumsum(np.any(changes, axis=0))]

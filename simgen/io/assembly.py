@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from simgen import association, table
 from simgen.errors import InputError
-from simgen.io.coded import Coded, Rows, combinations, stack
+from simgen.io.coded import Coded, Rows, combinations, stack, take
 from simgen.io.epochs import LOWEST_FREQUENCY, NUMBERS, band_names, find_images
 from simgen.io.exports import Export
 from simgen.io.layouts import FLUXES
@@ -32,7 +33,11 @@ def assemble(export: Export, reading: Reading, path: Path) -> LightCurves:
     Rows without a usable flux stay for now, since they still show when a source was detected.
     """
     rows, skipped = export.rows, Counter[str]()
-    meta = {"source": str(path), "layout": export.layout.name, "notes": list(export.notes)}
+    meta: dict[str, Any] = {
+        "source": str(path),
+        "layout": export.layout.name,
+        "notes": list(export.notes),
+    }
 
     def drop(unwanted: Array, reason: str) -> None:
         nonlocal rows
@@ -56,12 +61,14 @@ def assemble(export: Export, reading: Reading, path: Path) -> LightCurves:
         kept &= ~unwanted
     epochs, epoch_of = _epochs(images, kept)
     rows["epoch"] = epoch_of.take(rows.pop("image"))
-    field = Coded(*table.factorise(epochs.get("field", np.zeros(len(epochs["mjd"])))))
+    names, codes = table.factorise(epochs.get("field", np.zeros(len(epochs["mjd"]))))
+    field = Coded(names, codes.astype(np.int32))
     if "source_id" not in rows:
         meta["match_radius"] = reading.match_radius or _match_radius(rows, path)
         rows["source_id"] = _associated(rows, epochs, field, meta["match_radius"] / 3600)
 
-    example, source = combinations([field[rows["epoch"]], rows["source_id"]])
+    fields = [field[rows["epoch"]]] if len(field.values) > 1 else []
+    example, source = combinations([*fields, rows["source_id"]])
     sources = {"source_id": rows["source_id"].values[rows["source_id"].codes[example]]}
     if "field" in epochs:
         sources["field"] = epochs["field"][rows["epoch"][example]]
@@ -118,7 +125,7 @@ def _unwanted_images(images: Rows) -> dict[str, Array]:
 
 def _epochs(images: Rows, kept: Array) -> tuple[Table, Array]:
     """Give the table of epochs, in order of field, band and time, and each image's row in it."""
-    images = table.take(images, kept)
+    images = take(images, kept)
     epochs = {"mjd": images["time"]}
     if "field" in images:
         epochs["field"] = images["field"].text()
@@ -170,12 +177,14 @@ def _threshold(export: Export, images: Rows, reading: Reading) -> float | None:
 
 def _order(source: Array, rows: Rows, epochs: int) -> tuple[Array | slice, int]:
     """Sort by source and epoch, leaving out and counting the rows that repeat another."""
-    key = source * np.int64(epochs) + rows["epoch"]
+    key = source * np.int64(epochs)
+    key += rows["epoch"]
     if (key[1:] > key[:-1]).all():
         return slice(None), 0
     order = np.argsort(key, kind="stable")
     key = key[order]
-    same = np.flatnonzero(key[1:] == key[:-1])
+    if not len(same := np.flatnonzero(key[1:] == key[:-1])):
+        return order, 0
     tied = np.union1d(same, same + 1)
     values = np.array([rows[name][order[tied]] for name in ("flux_err", "flux")])
     ranks = np.lexsort((*values, key[tied]))
@@ -222,10 +231,12 @@ def _with_groups(curves: LightCurves) -> LightCurves:
 def _sharing(curves: LightCurves) -> tuple[Array, Array]:
     """Pair the sources that have one flux at one position in one epoch."""
     measured = curves.measurements
-    digest = measured["flux"] * 1e3 + measured["ra"]  # Quick to sort, and seldom equal by chance.
-    ordered = np.sort(digest)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    rows = np.flatnonzero(pc.is_in(digest, pa.array(repeated)) if len(repeated) else [])
+    # The sum is quick to sort, and seldom equal by chance.
+    sums = measured["flux"] + measured["ra"]
+    sums.sort()
+    repeated, rows = sums[1:][sums[1:] == sums[:-1]], np.zeros(0, int)
+    if len(repeated):
+        rows = np.flatnonzero(pc.is_in(measured["flux"] + measured["ra"], pa.array(repeated)))
     key = table.group_keys(*(measured[name][rows] for name in ("epoch", "flux", "ra", "dec")))
     _, first, same = np.unique(key, return_index=True, return_inverse=True)
     owner = curves.offsets.searchsorted(rows, "right") - 1

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from simgen import table
 from simgen.table import Array
 
 Rows = dict[str, Any]
@@ -28,9 +29,21 @@ class Coded:
 
     @classmethod
     def of(cls, column: Array) -> "Coded":
-        """Code a column of numbers. Hashing is several times quicker here than sorting."""
-        hashed = pa.array(column).dictionary_encode()
-        values, rank = np.unique(hashed.dictionary.to_numpy(), return_inverse=True)
+        """Code a column of int64 or float64, without sorting it."""
+        if column.dtype.kind == "i" and len(column):
+            low, high = int(column.min()), int(column.max())
+            if high - low < 4 * len(column):  # Few enough to tick off.
+                place, used = column - low, np.zeros(high - low + 1, bool)
+                used[place] = True
+                rank = np.cumsum(used, dtype=np.int32) - 1
+                return cls(np.flatnonzero(used) + low, rank.take(place))
+        if np.count_nonzero(changes := column[1:] != column[:-1]) < len(column) // 8:
+            starts = np.flatnonzero(np.r_[True, changes])  # Long runs, as of an image's rows.
+            runs = cls.of(column[starts])
+            return cls(runs.values, np.repeat(runs.codes, np.diff(starts, append=len(column))))
+        hashed = pa.array(column.view(np.int64)).dictionary_encode()
+        distinct = hashed.dictionary.to_numpy().view(column.dtype)
+        values, rank = np.unique(distinct, return_inverse=True)
         return cls(values, rank.astype(np.int32).take(hashed.indices.to_numpy()))
 
     @classmethod
@@ -60,6 +73,11 @@ def concatenate(parts: Sequence[Coded]) -> Coded:
     return Coded(values, np.concatenate(codes))
 
 
+def take(rows: Rows, which: Array) -> Rows:
+    """Select rows by index or mask."""
+    return table.take(rows, which)
+
+
 def stack(tables: Sequence[Rows]) -> Rows:
     """Join tables end to end. A column that one of them lacks is empty there."""
     if len(tables) == 1:
@@ -87,18 +105,16 @@ def combinations(columns: Sequence[Coded]) -> tuple[Array, Array]:
     -------
     One row that has each combination, and each row's combination.
     """
-    key, size = np.zeros(len(columns[0]), np.int64), 1
-    for column in columns:
+    key, size = columns[0].codes.astype(np.int64), len(columns[0].values) + 1
+    for column in columns[1:]:
         width = len(column.values) + 1
-        if size * width > 4 * len(key) and size > 1:
-            coded = Coded.of(key * width + column.codes)
+        if size * width >= 2**62:
+            coded = Coded.of(key)
             key, size = coded.codes.astype(np.int64), len(coded.values)
-        else:
-            key *= width
-            key += column.codes
-            key += 1
-            size *= width
-    example = np.full(size, -1)
-    example[key] = np.arange(len(key))
-    used = example >= 0
-    return example[used], (np.cumsum(used, dtype=np.int32) - 1).take(key)
+        key *= width
+        key += column.codes
+        size *= width
+    coded = Coded.of(key)
+    example = np.empty(len(coded.values), np.int64)
+    example[coded.codes] = np.arange(len(key))
+    return example, coded.codes

@@ -3,9 +3,11 @@
 import csv
 import io
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -36,14 +38,15 @@ class Text:
     separator: str
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> memoryview:
     """Read a text file, which may be compressed."""
     require_memory(str(path), 3 * path.stat().st_size, "split it, or convert it to Parquet")
     with pa.input_stream(path) as stream:
-        return stream.read().removeprefix(b"\xef\xbb\xbf")
+        content = memoryview(stream.read_buffer()).cast("B")
+    return content[len(BOM_UTF8) :] if content[: len(BOM_UTF8)] == BOM_UTF8 else content
 
 
-def split_text(content: bytes, path: Path, bare: str | None = None) -> Text:
+def split_text(content: memoryview, path: Path, bare: str | None = None) -> Text:
     """Find the separator and the header, past any titles and comments, and cut the rows.
 
     `bare` names the column of a plain list of values, which needs no header.
@@ -54,7 +57,7 @@ def split_text(content: bytes, path: Path, bare: str | None = None) -> Text:
         separator, width = _separator(lines)
         row = _header_row(lines, separator, width)
         if row is None and bare and any(lines) and separator in "\t ":
-            return split_text(f"sep=\t\n{bare}\n".encode() + content, path)
+            return split_text(memoryview(f"sep=\t\n{bare}\n".encode() + content), path)
         if row is None:
             problem = "has no header" if any(lines) else "is empty"
             raise InputError(f"{path} {problem}; supply a line of column names, then the rows.")
@@ -73,7 +76,7 @@ def split_text(content: bytes, path: Path, bare: str | None = None) -> Text:
         raise InputError(f"{path} is not a table ({error}); check its quotes.") from error
 
 
-def _lines(content: bytes) -> Iterator[tuple[str, int]]:
+def _lines(content: memoryview) -> Iterator[tuple[str, int]]:
     """Give each line, and where it ends."""
     for line in _LINE.finditer(content):
         yield line[0].decode().rstrip("\r\n"), line.end()
@@ -98,43 +101,52 @@ def _separator(lines: list[str]) -> tuple[str, int]:
     filled = [line for line in lines if not _RULE.match(line)]
     filled = [line for line in filled if not _is_comment(line)] or filled[-1:]
 
+    @cache
+    def widths(separator: str) -> Counter[int]:
+        """Count the lines that it cuts into each number of cells."""
+        cut = (line for line in filled if separator in line or separator == " ")
+        return Counter(n for line in cut if (n := len(_cells(line, separator))) > 1)
+
     def agreement(separator: str) -> tuple[int, int]:
-        widths = Counter(len(_cells(line, separator)) for line in filled)
-        return max(((n, width) for width, n in widths.items() if width > 1), default=(0, 1))
+        return max(((n, width) for width, n in widths(separator).items()), default=(0, 1))
 
     if lines and (declared := re.match(r"sep=(.)", lines[0])):  # As Excel writes it.
         return declared[1], agreement(declared[1])[1]
     best = max(_SEPARATORS, key=lambda separator: agreement(separator)[0])
-    cut = sum(len(_cells(line, best)) > 1 for line in filled)
-    if 2 * cut > len(filled) or agreement(best)[0] >= max(1, agreement(" ")[0]):
+    if 2 * widths(best).total() > len(filled) or agreement(best)[0] >= max(1, agreement(" ")[0]):
         return best, agreement(best)[1]
-    if (
-        filled
-        and len(filled[0].split()) == 1
-        and not any(map(_VALUE.match, filled[-1].split()[1:]))
+    # One column of values, or of names that may hold spaces.
+    if 2 * widths(" ").total() <= len(filled) or (
+        len(filled[0].split()) == 1 and not any(map(_VALUE.match, filled[-1].split()[1:]))
     ):
         return "\t", 1
     return " ", agreement(" ")[1]
 
 
 def _header_row(lines: list[str], separator: str, width: int) -> int | None:
-    """Find the fullest line of words above the first line of values."""
-    ranked = []
+    """Choose among the lines of words above the first line of values."""
+    candidates: list[int] = []
+    found_values = False
     for row, line in enumerate(lines):
-        cells, comment = _cells(line, separator), _is_comment(line)
-        filled = [cell for cell in cells if cell]
-        if 2 * len(filled) < width or _RULE.match(line) or line.lower().startswith("sep="):
+        filled = [cell for cell in _cells(line, separator) if cell]
+        if 2 * len(filled) < width or _RULE.match(line) or line.startswith("sep="):
             continue
-        if any(map(_VALUE.match, filled)):
-            if comment or (not ranked and len(filled) < width):
-                continue
+        if not any(map(_VALUE.match, filled)):
+            candidates += [] if candidates and _holds_units(filled) else [row]
+        elif not _is_comment(line) and (candidates or len(filled) >= width):
+            found_values = True
             break
-        if not (ranked and _holds_units(cells)):
-            followed = row + 1 < len(lines) and any(_cells(lines[row + 1], separator))
-            fits = not comment or abs(len(cells) - width) <= 1
-            full = len(filled) >= width if comment else min(len(filled), width) / width
-            ranked.append((fits, full, not comment, followed, row if comment else -row, row))
-    return max(ranked)[-1] if ranked else None
+
+    def likelihood(row: int) -> tuple[float, ...]:
+        cells, comment = _cells(lines[row], separator), _is_comment(lines[row])
+        fits = not comment or abs(len(cells) - width) <= 1
+        fullness = min(sum(map(bool, cells)), width)
+        set_apart = row > 0 and not any(_cells(lines[row - 1], separator))
+        heads_values = set_apart and found_values and row == candidates[-1]
+        followed = row + 1 < len(lines) and any(_cells(lines[row + 1], separator))
+        return fits, fullness, not comment, heads_values, followed, row if comment else -row
+
+    return max(candidates, key=likelihood, default=None)
 
 
 def _holds_units(cells: list[str]) -> bool:
@@ -160,7 +172,7 @@ def _units(header: str, line: str, separator: str) -> list[str]:
 class _Body:
     """The rows below a header."""
 
-    content: bytes
+    content: memoryview
     start: int
     first_line: int
     separator: str
@@ -182,18 +194,17 @@ class _Body:
 
     def _regular(self) -> pa.Table | None:
         """Parse the rows as they stand, unless they need tidying."""
-
-        def holds(text: bytes) -> bool:
-            # The search for one byte is much the quicker, and mostly settles it.
-            return all(self.content.find(t, self.start - 1) >= 0 for t in (text[-1:], text))
-
         padded_quote = self.separator.encode() + b' "'
-        if self.separator == " " or any(map(holds, (b"\n#", b"\r#", padded_quote))):
+        if self.separator == " " or padded_quote in bytes(self.content[: 2**20]):
             return None
         try:
-            return self._parse(pa.py_buffer(self.content).slice(self.start), self.separator)
+            cells = self._parse(pa.py_buffer(self.content).slice(self.start), self.separator)
         except pa.ArrowInvalid:
             return None
+        first = pc.ascii_ltrim_whitespace(cells[0])
+        return (
+            None if any(pc.any(pc.starts_with(first, s)).as_py() for s in ("#", "---")) else cells
+        )
 
     def _parse(self, rows: pa.Buffer, separator: str) -> pa.Table:
         names = [str(index) for index in range(len(self.names))]
@@ -201,14 +212,14 @@ class _Body:
             return pa.table({name: pa.array([], pa.string()) for name in names})
         return pyarrow.csv.read_csv(
             pa.BufferReader(rows),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in self.content),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=pa.cpu_count() > 1),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
 
     def _tidied(self) -> bytes:
         """Rewrite the rows without comments, and as wide as the header."""
-        text = io.StringIO(self.content[self.start :].decode(), newline="")
+        text = io.StringIO(str(self.content[self.start :], "utf-8"), newline="")
         lines = ("" if _is_comment(line) or _RULE.match(line) else line for line in text)
         width, tidy = len(self.names), io.StringIO()
         writer = csv.writer(tidy)

@@ -109,7 +109,8 @@ def _files(folder: Path, paths: list[Path], reading: Reading) -> Export:
             if len(paths) > len(set(wanted)):
                 notes = [f"Files not in the epoch table, so not read: {len(paths) - len(wanted)}."]
             paths = [path for path in paths if path.name in wanted]
-    parts, layouts = [], {}
+    parts = []
+    layouts: dict[tuple[str, ...], Layout] = {}
     for table in map(read_table, paths):
         header = tuple(table.names)
         layout = layouts[header] = layouts.get(header) or layout_of(table, reading)
@@ -226,7 +227,7 @@ def _measurements(table: InputTable, layout: Layout, reading: Reading) -> Rows:
     if "flux" not in found and "peak_flux" in found:
         errors = layout.columns.get("peak_flux_err", []) + layout.columns.get("flux_err", [])
         peaks = {"flux": [found["peak_flux"]], "flux_err": errors}
-        layout = replace(layout, columns=layout.columns | dict.fromkeys(FLUXES, ()) | peaks)
+        layout = replace(layout, columns=layout.columns | {name: [] for name in FLUXES} | peaks)
     layout.require(table, "flux", "the flux")
     layout.require(table, "flux_err", "the flux error")
     if _by_position(layout, reading):
@@ -290,4 +291,4 @@ def _named_after(table: InputTable, layout: Layout, rows: Rows) -> Rows:
 
 
 def _ids(table: InputTable, name: str) -> Coded:
-    return Coded(*table.coded_ids(table.require(f"'{name}'", name)))
+    return table.coded_ids(table.require(f"'{name}'", name))

@@ -11,7 +11,7 @@ from typing import Any, get_args
 import numpy as np
 
 from simgen.errors import InputError, unknown
-from simgen.io.coded import Coded, Rows
+from simgen.io.coded import Rows
 from simgen.io.settings import Reading
 from simgen.io.tables import InputTable
 from simgen.io.units import conversion
@@ -102,7 +102,7 @@ def extract(table: InputTable, layout: Layout, reading: Reading) -> Rows:
     for ours, name in found.items():
         unit = _UNITS.get(ours, "")
         if ours in _IDS:
-            rows[ours] = Coded(*table.coded_ids(name))
+            rows[ours] = table.coded_ids(name)
         elif ours in _FLAGS:
             rows[ours] = table.flags(name)
         elif ours == "time":
@@ -152,7 +152,7 @@ def _extend(base: Layout, name: str, section: dict[str, Any]) -> Layout:
     given = {key: value for key, value in section.items() if key != "base"}
     columns = {k: [v] if isinstance(v, str) else v for k, v in given.get("columns", {}).items()}
     merged = {"columns": base.columns | columns, "units": base.units | given.get("units", {})}
-    return replace(base, **{"name": name, "signature": None} | given | merged)
+    return replace(replace(base, name=name, signature=None), **given | merged)
 
 
 def _own_layout(path: Path) -> Layout:

@@ -1,9 +1,9 @@
 """The columns of a table in any format, as Arrow arrays that are loaded when asked for."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from simgen.errors import InputError
 from simgen.io.formats import check_header
 
 Column = pa.Array | pa.ChunkedArray
+
+_COMMENTS = re.compile(rb"(?:#.*\n)*")
 
 
 @dataclass(frozen=True)
@@ -90,14 +92,12 @@ def _delimited(path: Path, bare: str | None) -> Stored:
 
 
 def _ecsv(path: Path) -> Stored:
-    import io
-
     from simgen.io.delimited import read_bytes, split_text
 
     content = read_bytes(path)
-    comments = list(takewhile(lambda line: line.startswith(b"#"), io.BytesIO(content)))
-    units, meta = _astropy_header([line[2:].decode().rstrip() for line in comments[1:]])
-    text = split_text(content[sum(map(len, comments)) :], path)
+    comments = _COMMENTS.match(content)[0]  # type: ignore[index]
+    units, meta = _astropy_header([line[2:] for line in comments.decode().splitlines()[1:]])
+    text = split_text(content[len(comments) :], path)
     stored = Stored(text.names, len(text.columns[0]), text.columns.__getitem__, units, {}, " ")
     return _ours(stored, meta.get("simgen"), path)
 

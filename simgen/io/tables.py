@@ -8,6 +8,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import pyarrow.compute as pc
 
 from simgen.errors import InputError
 from simgen.io import cells
+from simgen.io.coded import Coded
 from simgen.io.output import PathLike
 from simgen.io.table_formats import Column, Stored, damaged, in_memory, open_stored
 from simgen.io.table_output import FORMULA, check_table_output, table_writer, write_table
@@ -180,12 +182,15 @@ class InputTable:
 
         An empty cell makes the column text, and is ''.
         """
-        values, codes = self.coded_ids(name)
-        return np.append(values.astype(str), "")[codes] if (codes < 0).any() else values[codes]
+        coded = self.coded_ids(name)
+        return coded.text() if (coded.codes < 0).any() else coded.values[coded.codes]
 
-    def coded_ids(self, name: str) -> tuple[Array, Array]:
+    def coded_ids(self, name: str) -> Coded:
         """Give the distinct `ids` in rising order, and each row's index in them, or -1 if empty."""
-        words, codes = _distinct(self._load(name))
+        column = self._load(name)
+        if pa.types.is_signed_integer(column.type) and not column.null_count:
+            return Coded.of(column.cast(pa.int64()).to_numpy())
+        words, codes = _distinct(column)
         if pa.types.is_floating(words.type):
             words = pc.if_else(pc.is_nan(words), None, words)
             if pc.all(pc.equal(pc.floor(words), words)).as_py():
@@ -202,7 +207,7 @@ class InputTable:
         values = _numpy_text(words) if _is_text(words) else words.to_numpy().astype(np.int64)
         rank = np.full(len(given), -1, np.int32)
         values, rank[given] = np.unique(values, return_inverse=True)
-        return values, rank[codes]
+        return Coded(values, rank[codes])
 
     def mjd(self, name: str, *, date_order: str = "auto", time_format: str = "auto") -> Array:
         """Give times as MJD, with NaN where the column is empty.
@@ -287,6 +292,7 @@ class InputTable:
             raise InputError(f"{self.path}, column '{name}' must hold plain numbers.") from error
 
 
+@lru_cache(4096)
 def _key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 

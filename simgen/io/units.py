@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 
 _SIZES = {
     "Jy": {"jy": 1, "jansky": 1, "mjy": 1e-3, "ujy": 1e-6, "microjy": 1e-6, "njy": 1e-9},
@@ -15,6 +16,7 @@ _SIZES = {
 _PER_BEAM = re.compile(r"[\s._]*(/\s*(beam|bm)|beam\W*1\W?)$")
 
 
+@lru_cache(4096)
 def is_unit(text: str) -> bool:
     """Say whether a word is a unit, or names a kind of time."""
     return text.lower() in ("mjd", "jd", "utc") or any(
@@ -22,6 +24,7 @@ def is_unit(text: str) -> bool:
     )
 
 
+@lru_cache(4096)
 def conversion(unit: str, wanted: str) -> float | None:
     """Give the factor from one unit to another, or None if there is none.
 

@@ -104,7 +104,7 @@ def _groups(rejected: Array) -> list[tuple[Array, str, str, str]]:
 def _rejected(epochs: Table) -> Listing:
     rows = table.take(epochs, epochs["rejected"])
     day = np.datetime64("1858-11-17") + np.floor(rows["mjd"]).astype("timedelta64[D]")
-    columns = {name: rows[name] for name in ("field", "band") if name in rows}
+    columns: Table = {name: rows[name] for name in ("field", "band") if name in rows}
     columns |= {"MJD": np.strings.mod("%.3f", rows["mjd"]), "date": day.astype(str)}
     columns |= {"reason": rows["reason"], "gain": rows["gain"].round(3) + 0}
     columns |= {"scatter": rows["scatter"].round(1), "rms (mJy)": rows["rms"] * 1e3}
@@ -116,10 +116,12 @@ def _rejected(epochs: Table) -> Listing:
 
 def _images(assessed: EpochQuality) -> Picture:
     epochs, cut = assessed.epochs, assessed.settings.image_sigma
-    known = np.isfinite(epochs.get("ellipticity", np.array(np.nan))).any()
+    known = "ellipticity" in epochs and bool(np.isfinite(epochs["ellipticity"]).any())
     figure, axes = style.panels(1, 1 + known, 3.0, squeeze=False)
     edges, sigma = np.linspace(-6, 6, 37), np.clip(epochs["rms_sigma"], -6, 6)
-    drawn = [(sigma, edges, "log rms, in sigma from the mean of its band")]
+    drawn: list[tuple[Array, Any, str]] = [
+        (sigma, edges, "log rms, in sigma from the mean of its band")
+    ]
     if known:
         drawn.append((epochs["ellipticity"], 30, "beam major axis over minor axis"))
     for axis, (values, bins, label) in zip(axes.flat, drawn, strict=True):

@@ -4,14 +4,15 @@ import numpy as np
 
 from simgen.compiled import kernel
 from simgen.table import Array, Table
-from trainkit.variability.moments import moments
 from trainkit.variability.significance import eta_sigma
 
 NAMES = ("band_correlation", "band_eta_sigma")
 
 
-def agreement(flux: Array, flux_err: Array, offsets: Array, mjd: Array, source: Array) -> Table:
+def agreement(flux: Array, offsets: Array, mjd: Array, source: Array, plain: Table) -> Table:
     """Compare each run with the other runs of its `source`. Both are NaN if there are none.
+
+    `plain` holds the runs' `moments`.
 
     Returns
     -------
@@ -22,7 +23,6 @@ def agreement(flux: Array, flux_err: Array, offsets: Array, mjd: Array, source: 
     band_eta_sigma
         The highest `eta_sigma` among the other bands.
     """
-    plain = moments(flux, flux_err, offsets)
     values = _agreement(mjd, flux, offsets, source, eta_sigma(plain["eta"], plain["points"]))
     return dict(zip(NAMES, values, strict=True))
 

@@ -5,7 +5,7 @@ import numpy as np
 from simgen.compiled import kernel
 from simgen.lightcurves import offsets_of
 from simgen.table import Array, Table
-from trainkit.variability.robust import median
+from trainkit.variability.robust import medians
 
 # No source is taken to be steadier than this, however small its quoted error.
 _STEADIEST = 0.01
@@ -74,18 +74,6 @@ def in_range(gain: Array, max_gain: float) -> Array:
     return (gain >= 1 / max_gain) & (gain <= max_gain)
 
 
-@kernel
-def medians(values: Array, offsets: Array) -> Array:
-    """Give the median of each run's finite values, or NaN."""
-    result = np.full(len(offsets) - 1, np.nan)
-    for run in range(len(result)):
-        own = values[offsets[run] : offsets[run + 1]]
-        own = own[np.isfinite(own)]
-        if len(own):
-            result[run] = median(own)
-    return result
-
-
 def _usual(values: Array, group: Array) -> Array:
     """Give each value the median of its group."""
     offsets = offsets_of(np.bincount(group))
@@ -108,7 +96,7 @@ def _clipped_means(values: Array, sigma: Array, offsets: Array, heaviest: int) -
         weight = 1 / s**2
         if heaviest <= len(x):
             weight = np.minimum(weight, np.sort(weight)[-heaviest])
-        centre = median(x.copy())
+        centre = np.median(x)
         for _ in range(2):
             z = np.abs(x - centre) / s
             # The quartile, unlike the median, notices when a third of a field has moved.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simgen.compiled import kernel
+from simgen.compiled import vector_kernel
 from simgen.table import Array, Table
 
 NAMES = ("eta", "v", "max_flux", "flux_ratio", "mean_flux")
@@ -29,35 +29,39 @@ def moments(flux: Array, flux_err: Array, offsets: Array) -> Table:
     return dict(zip(NAMES, values, strict=True)) | {"points": points}
 
 
-@kernel
+@vector_kernel
 def _moments(flux: Array, flux_err: Array, offsets: Array) -> tuple[Array, Array]:
-    values = np.full((len(NAMES), len(offsets) - 1), np.nan)
-    points = np.zeros(len(offsets) - 1, np.int32)
+    values = np.empty((len(NAMES), len(offsets) - 1))
+    points = np.empty(len(offsets) - 1, np.int32)
+    weights = np.empty(0)
     for curve in range(len(points)):
-        s, err = (
-            flux[offsets[curve] : offsets[curve + 1]],
-            flux_err[offsets[curve] : offsets[curve + 1]],
-        )
-        n, total, weight, weighted, highest = 0, 0.0, 0.0, 0.0, -np.inf
-        for i in range(len(s)):
-            if np.isfinite(s[i]) and 0 < err[i] < np.inf:
-                n += 1
-                total += s[i]
-                weight += 1 / err[i] ** 2
-                weighted += s[i] / err[i] ** 2
-                highest = max(highest, s[i])
-        points[curve] = n
-        if n == 0:
-            continue
+        # Unsigned indices and loops without branches are what let the compiler vectorise.
+        start, length = np.uint64(offsets[curve]), np.uint64(offsets[curve + 1] - offsets[curve])
+        if length > len(weights):
+            weights = np.empty(length)
+        n, total, weight, weighted = 0, 0.0, 0.0, 0.0
+        for i in range(length):
+            s, err = flux[start + i], flux_err[start + i]
+            usable = (abs(s) < np.inf) & (err > 0) & (err < np.inf)
+            s, w = (s, 1 / (err * err)) if usable else (0.0, 0.0)
+            n += usable
+            total += s
+            weight += w
+            weighted += w * s
+            weights[i] = w
         # Squares are taken about the means: the paper's one-pass form cancels for bright sources.
         mean, centre, squares, chi_squared = total / n, weighted / weight, 0.0, 0.0
-        for i in range(len(s)):
-            if np.isfinite(s[i]) and 0 < err[i] < np.inf:
-                squares += (s[i] - mean) ** 2
-                chi_squared += ((s[i] - centre) / err[i]) ** 2
-        values[0, curve] = chi_squared / (n - 1) if n > 1 else 0.0
-        values[2, curve], values[4, curve] = highest, mean
-        if mean != 0:
-            values[1, curve] = np.sqrt(squares / (n - 1)) / mean if n > 1 else 0.0
-            values[3, curve] = highest / mean
+        for i in range(length):
+            s, w = flux[start + i], weights[i]
+            squares += (s - mean) * (s - mean) if w > 0 else 0.0
+            chi_squared += w * (s - centre) * (s - centre) if w > 0 else 0.0
+        highest = -np.inf
+        for i in range(length):
+            highest = flux[start + i] if (flux[start + i] > highest) & (weights[i] > 0) else highest
+        degrees, scale = n - 1 if n > 1 else np.inf, 1 / mean if mean != 0 else np.nan
+        points[curve] = n
+        values[0, curve] = chi_squared / degrees if n else np.nan
+        values[1, curve] = np.sqrt(squares / degrees) * scale
+        values[2, curve], values[3, curve] = highest if n else np.nan, highest * scale
+        values[4, curve] = mean
     return values, points

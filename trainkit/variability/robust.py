@@ -1,83 +1,88 @@
-"""Scatter that one bad point can't inflate, the extremes, and successive differences."""
+"""Scatter that one bad point can't inflate, and the extremes."""
+
+from itertools import pairwise
 
 import numpy as np
 
 from simgen.compiled import kernel
 from simgen.table import Array, Table
 
-NAMES = (
-    *("median_flux", "median_snr", "robust_v", "robust_eta", "max_sigma", "min_sigma"),
-    *("von_neumann", "successive_eta"),
-)
+SCATTER = ("median_flux", "robust_v")
+DEPARTURES = ("median_snr", "robust_eta", "max_sigma", "min_sigma")
+
 MAD_TO_SIGMA = 1.482602218505602
+_SORTED_AT_ONCE = 2**16
 
 
-def robust(flux: Array, flux_err: Array, offsets: Array) -> Table:
+def scatter(flux: Array, offsets: Array) -> Table:
+    """Give each run's `median_flux` M, and `robust_v`: 1.4826 median|S - M| / M."""
+    centre, spread = _order_statistics(flux, offsets)[:2]
+    robust_v = MAD_TO_SIGMA * spread / np.where(centre != 0, centre, np.nan)
+    return dict(zip(SCATTER, (centre, robust_v), strict=True))
+
+
+def departures(flux: Array, flux_err: Array, offsets: Array) -> Table:
     """Describe each run by its departures from its median M, with z = (S - M) / err.
 
     Returns
     -------
-    median_flux, median_snr
-        M, and the median of S / err.
-    robust_v, robust_eta
-        1.4826 median|S - M| / M and (1.4826 median|z|)^2: V and eta, for Gaussian scatter.
+    median_snr
+        The median of S / err.
+    robust_eta
+        (1.4826 median|z|)^2, which for Gaussian scatter is eta.
     max_sigma, min_sigma
         The highest and the lowest z.
-    von_neumann
-        Mean squared successive difference over the variance: 2 for noise, less if smooth.
-    successive_eta
-        The mean of Vs^2 over successive points: 1 for noise that is quoted truly.
     """
-    return dict(zip(NAMES, _robust(flux, flux_err, offsets), strict=True))
+    z = (flux - np.repeat(medians(flux, offsets), np.diff(offsets))) / flux_err
+    lowest, highest = _order_statistics(z, offsets)[2:]
+    robust_eta = (MAD_TO_SIGMA * medians(np.abs(z), offsets)) ** 2
+    values = (medians(flux / flux_err, offsets), robust_eta, highest, lowest)
+    return dict(zip(DEPARTURES, values, strict=True))
 
 
-@kernel
-def median(values: Array) -> float:
-    """Find the median by selection, in place: the values are left in another order."""
-    middle, low, high = len(values) // 2, 0, len(values)
-    while high - low > 1:
-        # Partitions without branches, which random data would mispredict half the time.
-        pivot, below = values[(low + high) // 2], low
-        for i in range(low, high):
-            value = values[i]
-            values[i], values[below] = values[below], value
-            below += value < pivot
-        if middle < below:
-            high = below
-        elif below > low:
-            low = below
-        else:  # The pivot is the least that is left, so its copies are put first.
-            for i in range(low, high):
-                value = values[i]
-                values[i], values[below] = values[below], value
-                below += not value > pivot
-            low = below if below <= middle else high
-    return values[middle] if len(values) % 2 else (values[middle] + values[:middle].max()) / 2
+def medians(values: Array, offsets: Array) -> Array:
+    """Give the median of each run's values that are not NaN, or NaN if it has none."""
+    return _order_statistics(values, offsets)[0]
 
 
-@kernel
-def _robust(flux: Array, flux_err: Array, offsets: Array) -> Array:
-    values = np.full((len(NAMES), len(offsets) - 1), np.nan)
+def _order_statistics(values: Array, offsets: Array) -> Array:
+    """Give each run's median, median absolute deviation, least and greatest value."""
     counts = np.diff(offsets)
-    scratch = np.empty((3, counts.max() if len(counts) else 0))
-    for curve in np.flatnonzero(counts):
-        n, out = counts[curve], values[:, curve]
-        s, err = flux[offsets[curve] :], flux_err[offsets[curve] :]
-        first, second, third = scratch[0, :n], scratch[1, :n], scratch[2, :n]
-        for i in range(n):
-            first[i] = s[i]
-        centre, mean = median(first), first.mean()
-        low, high, squares, steps, chi_squared = np.inf, -np.inf, 0.0, 0.0, 0.0
-        for i in range(n):
-            z = (s[i] - centre) / err[i]
-            first[i], second[i], third[i] = s[i] / err[i], abs(s[i] - centre), abs(z)
-            low, high = min(low, z), max(high, z)
-            squares += (s[i] - mean) ** 2
-            if i:
-                steps += (s[i] - s[i - 1]) ** 2
-                chi_squared += (s[i] - s[i - 1]) ** 2 / (err[i] ** 2 + err[i - 1] ** 2)
-        out[0], out[1] = centre, median(first)
-        out[2] = MAD_TO_SIGMA * median(second) / centre if centre != 0 else np.nan
-        out[3], out[4], out[5] = (MAD_TO_SIGMA * median(third)) ** 2, high, low
-        out[6], out[7] = steps / squares, chi_squared / (n - 1)
-    return values
+    result = np.full((4, len(counts)), np.nan)
+    # Runs of one length make a matrix, whose rows NumPy sorts with vector instructions.
+    order = np.argsort(counts, kind="stable")
+    for first, last in pairwise(np.flatnonzero(np.diff(counts[order], prepend=0, append=0))):
+        length = counts[order[first]]
+        for start in range(first, last, step := max(1, _SORTED_AT_ONCE // length)):
+            runs = order[start : min(start + step, last)]
+            rows = _matrix(values, offsets, runs, length)
+            rows.sort()
+            _read_sorted(rows, runs, result)
+    return result
+
+
+@kernel
+def _matrix(values: Array, offsets: Array, runs: Array, length: int) -> Array:
+    rows = np.empty((len(runs), length))
+    for row, run in enumerate(runs):
+        for i in range(np.uint64(length)):
+            rows[row, i] = values[np.uint64(offsets[run]) + i]
+    return rows
+
+
+@kernel
+def _read_sorted(rows: Array, runs: Array, result: Array) -> None:
+    for row, run in enumerate(runs):
+        n = rows.shape[1]
+        while n and np.isnan(rows[row, n - 1]):
+            n -= 1
+        if n:
+            centre = (rows[row, (n - 1) // 2] + rows[row, n // 2]) / 2
+            # The k values nearest the median are adjacent, so the best such window is sought.
+            lower = upper = np.inf
+            for i in range(n - (n - 1) // 2):
+                lower = min(lower, max(centre - rows[row, i], rows[row, i + (n - 1) // 2] - centre))
+            for i in range(n - n // 2):
+                upper = min(upper, max(centre - rows[row, i], rows[row, i + n // 2] - centre))
+            result[0, run], result[1, run] = centre, (lower + upper) / 2
+            result[2, run], result[3, run] = rows[row, 0], rows[row, n - 1]

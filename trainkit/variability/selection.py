@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from simgen.errors import InputError, unknown
-from simgen.lightcurves import BLIND, LightCurves
+from simgen.lightcurves import BLIND, LightCurves, offsets_of
 from simgen.table import Array, Table
-from trainkit.variability import bands, moments, pairs, robust, running, significance, structure
+from trainkit.variability import bands, differences, moments, pairs, robust, running, structure
+from trainkit.variability.significance import eta_sigma, excess_v
 
 PEAK = "_peak"
 """Any feature's name with this ending is that feature of the peak fluxes."""
@@ -34,18 +35,23 @@ class Runs:
         return flux, measured[f"{self.column}_err"], self.offsets
 
     @cached_property
-    def rows(self) -> Array:
+    def plain(self) -> Table:
+        """The `moments` of each run."""
+        return moments.moments(*self.counted)
+
+    @cached_property
+    def rows(self) -> Array | slice:
         """The measurements that have a flux that counts and a positive error."""
         flux, error, _ = self.counted
+        if self.plain["points"].sum() == len(flux):
+            return slice(None)
         return np.flatnonzero(np.isfinite(flux) & (error > 0) & (error < np.inf))
 
     @cached_property
     def usable(self) -> tuple[Array, Array, Array]:
         """Fluxes, errors and offsets of those `rows` alone."""
-        flux, error, offsets = self.counted
-        if len(self.rows) == len(flux):
-            return self.counted
-        return flux[self.rows], error[self.rows], self.rows.searchsorted(offsets)
+        flux, error, _ = self.counted
+        return flux[self.rows], error[self.rows], offsets_of(self.plain["points"])
 
     @cached_property
     def mjd(self) -> Array:
@@ -54,13 +60,16 @@ class Runs:
 
 
 _GROUPS: dict[tuple[str, ...], Callable[[Runs], Table]] = {
-    (*moments.NAMES, "points"): lambda runs: moments.moments(*runs.counted),
-    significance.NAMES: lambda runs: significance.significance(*runs.usable),
-    running.NAMES: lambda runs: running.running_maxima(*runs.usable),
-    pairs.NAMES: lambda runs: pairs.pair_maxima(*runs.usable),
-    robust.NAMES: lambda runs: robust.robust(*runs.usable),
-    structure.NAMES: lambda runs: structure.scintillation(*runs.usable, runs.mjd),
-    bands.NAMES: lambda runs: bands.agreement(*runs.usable, runs.mjd, runs.source),
+    (*moments.NAMES, "points"): lambda r: r.plain,
+    ("eta_sigma",): lambda r: {"eta_sigma": eta_sigma(r.plain["eta"], r.plain["points"])},
+    ("excess_v",): lambda r: {"excess_v": excess_v(*r.usable[1:], r.plain)},
+    running.NAMES: lambda r: running.running_maxima(*r.usable),
+    pairs.NAMES: lambda r: pairs.pair_maxima(*r.usable),
+    robust.SCATTER: lambda r: robust.scatter(*r.usable[::2]),
+    robust.DEPARTURES: lambda r: robust.departures(*r.usable),
+    differences.NAMES: lambda r: differences.differences(*r.usable, r.plain),
+    structure.NAMES: lambda r: structure.scintillation(*r.usable, r.mjd),
+    bands.NAMES: lambda r: bands.agreement(*r.usable[::2], r.mjd, r.source, r.plain),
 }
 FEATURES = tuple(name for names in _GROUPS for name in names)
 """Every feature of the integrated fluxes."""
@@ -84,7 +93,7 @@ def compute(runs: Runs, names: Sequence[str]) -> Table:
     """Give the moments of each run, and then the features in `names`."""
     check_features(names)
     names = available_features(runs.curves) if "all" in names else names
-    plain = found = moments.moments(*runs.counted)
+    found = runs.plain
     peaks = Runs(runs.curves, runs.source, runs.offsets, "peak_flux")
     for name in names:
         of_peaks = name.endswith(PEAK)
@@ -94,7 +103,7 @@ def compute(runs: Runs, names: Sequence[str]) -> Table:
             group = next(f for group, f in _GROUPS.items() if name.removesuffix(PEAK) in group)
             values = group(peaks if of_peaks else runs)
             found = found | {key + PEAK * of_peaks: column for key, column in values.items()}
-    return plain | {name: found[name] for name in names}
+    return runs.plain | {name: found[name] for name in names}
 
 
 def _has_peaks(curves: LightCurves) -> bool:

@@ -2,32 +2,29 @@
 
 import numpy as np
 
+from simgen.compiled import vector_kernel
 from simgen.table import Array, Table
-from trainkit.variability.moments import moments
-
-NAMES = ("eta_sigma", "excess_v")
 
 
-def significance(flux: Array, flux_err: Array, offsets: Array) -> Table:
-    """Allow for each run's length and errors.
+def excess_v(flux_err: Array, offsets: Array, plain: Table) -> Array:
+    """Give sqrt(variance - mean squared error) / mean, or 0 where noise explains the scatter.
 
-    Returns
-    -------
-    eta_sigma
-        The Gaussian deviate that is as improbable as eta, for a constant source.
-    excess_v
-        sqrt(variance - mean squared error) / mean; 0 where noise explains the scatter.
+    `plain` holds the runs' `moments`.
     """
-    plain = moments(flux, flux_err, offsets)
-    points, mean = plain["points"], plain["mean_flux"]
-    noise = np.full(len(points), np.nan)
-    noise[points > 0] = np.add.reduceat(flux_err**2, offsets[:-1][points > 0]) / points[points > 0]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        excess = np.sqrt(np.maximum(plain["v"] ** 2 - noise / mean**2, 0)) * np.sign(mean)
-    return {
-        "eta_sigma": eta_sigma(plain["eta"], points),
-        "excess_v": np.where(points > 1, excess, np.nan),
-    }
+    return _excess_v(flux_err, offsets, plain["v"], plain["mean_flux"])
+
+
+@vector_kernel
+def _excess_v(flux_err: Array, offsets: Array, v: Array, mean: Array) -> Array:
+    excess = np.full(len(v), np.nan)
+    for curve in range(len(v)):
+        n, noise = offsets[curve + 1] - offsets[curve], 0.0
+        for i in range(np.uint64(offsets[curve]), np.uint64(offsets[curve + 1])):
+            noise += flux_err[i] ** 2
+        if n > 1 and mean[curve] != 0:
+            left = max(v[curve] ** 2 - noise / (n * mean[curve] ** 2), 0.0)
+            excess[curve] = np.copysign(np.sqrt(left), mean[curve])
+    return excess
 
 
 def eta_sigma(eta: Array, points: Array) -> Array:

@@ -37,7 +37,7 @@ def scintillation(flux: Array, flux_err: Array, offsets: Array, mjd: Array) -> T
     time_scale
         The lag, in days, at which D first reaches half the plateau.
     saturated
-        1 if the run spans 10 time scales or more; if 0, the other two are lower limits.
+        1 if the run spans 20 time scales or more; if 0, the other two are lower limits.
     """
     return dict(zip(NAMES, _scintillation(mjd, flux, flux_err, offsets), strict=True))
 
@@ -97,5 +97,5 @@ def _scintillation(mjd: Array, flux: Array, flux_err: Array, offsets: Array) -> 
                 plateau = max(plateau, (structure * pairs)[level].sum() / pairs[level].sum())
             scale = _half_way(lag, structure, plateau)
             values[0, curve], values[1, curve] = np.sqrt(plateau / 2), scale
-            values[2, curve] = mjd[rows][-1] - mjd[rows][0] >= 10 * scale
+            values[2, curve] = mjd[rows][-1] - mjd[rows][0] >= 20 * scale
     return values
