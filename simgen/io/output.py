@@ -27,6 +27,17 @@ def check_output(path: PathLike, overwrite: bool) -> None:
         raise InputError(f"{path} exists; pass --overwrite to replace it.")
 
 
+def check_folder(folder: PathLike, results: Collection[str], overwrite: bool) -> list[Path]:
+    """Refuse a folder whose `results` may not be written, and list those that it already has."""
+    folder = Path(folder)
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; give the name of a folder.")
+    found = [folder / name for name in results if (folder / name).exists()]
+    if found and not overwrite:
+        raise InputError(f"{found[0]} exists; pass --overwrite to replace it.")
+    return found
+
+
 @contextmanager
 def staged(path: PathLike, overwrite: bool = False, within: Path | None = None) -> Iterator[Path]:
     """Give a scratch path of the same name, which replaces `path` if the block succeeds.
@@ -51,21 +62,12 @@ def staged_folder(
     other file in the folder is the user's, and stays.
     """
     folder = Path(folder)
-    if folder.is_file():
-        raise InputError(f"{folder} is a file; give the name of a folder.")
-
-    def earlier() -> list[Path]:
-        found = [folder / name for name in results if (folder / name).exists()]
-        if found and not overwrite:
-            raise InputError(f"{found[0]} exists; pass --overwrite to replace it.")
-        return found
-
-    earlier()
+    check_folder(folder, results, overwrite)
     with _scratch(folder if folder.is_dir() else folder.parent) as scratch:
         made = scratch / "new"
         made.mkdir()
         yield made
-        for old in earlier():
+        for old in check_folder(folder, results, overwrite):
             old.replace(scratch / f"old-{old.name}")
         folder.mkdir(exist_ok=True)
         for item in sorted(made.iterdir()):

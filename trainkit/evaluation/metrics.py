@@ -59,8 +59,8 @@ def measure(score: Array, positive: Array, groups: Array, prevalence: float | No
     shape = np.r_[repeats, np.full(4, 0.5)]
     weights = stream(0, "bootstrap").standard_gamma(shape, (_RESAMPLES, len(shape)))
     totals = counts.sum(axis=0)
-    estimate = _rates(totals, prevalence)
-    drawn = _rates((weights @ np.vstack([kinds, np.diag(typical)])).T, prevalence)
+    estimate = rates(totals, prevalence)
+    drawn = rates((weights @ np.vstack([kinds, np.diag(typical)])).T, prevalence)
     low, high = np.quantile(drawn, [0.025, 0.975], axis=1)
     intervals = list(
         zip(np.fmin(low, estimate).tolist(), np.fmax(high, estimate).tolist(), strict=True)
@@ -82,7 +82,8 @@ def measure(score: Array, positive: Array, groups: Array, prevalence: float | No
     )
 
 
-def _rates(counts: Array, prevalence: float) -> Array:
+def rates(counts: Array, prevalence: float | Array) -> Array:
+    """Turn TP, FP, FN and TN into precision at `prevalence`, recall and false-positive rate."""
     tp, fp, fn, tn = counts
     recall, false_rate = tp / (tp + fn), fp / (fp + tn)
     with np.errstate(invalid="ignore"):
