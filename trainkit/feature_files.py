@@ -34,7 +34,10 @@ def read_features(
         taken = {"", *layout.find(file).values()}
         rows |= {name.lower(): file.values(name) for name in file.names if name not in taken}
     ids: Coded = rows["source_id"]
-    rows = take(rows, ids.codes >= 0)
+    numbers = [rows[name] for name in ("eta", "v", "points") if name in rows]
+    unusable = {"no source ID": ids.codes < 0}
+    unusable["no features"] = np.isnan(numbers).all(axis=0) & (ids.codes >= 0)
+    rows = take(rows, ~np.any(list(unusable.values()), axis=0))
     if not table.length(rows):
         raise InputError(f"{file.path} is an empty export; supply a table that has sources.")
     rows["source_id"] = ids.values[rows["source_id"].codes]
@@ -43,7 +46,7 @@ def read_features(
         rows["flux_ratio"] = rows["max_flux"] / np.where(
             rows["mean_flux"], rows["mean_flux"], np.nan
         )
-    skipped = {"no source ID": missing} if (missing := int((ids.codes < 0).sum())) else {}
+    skipped = {reason: int(marked.sum()) for reason, marked in unusable.items() if marked.any()}
     meta = {"source": str(file.path), "layout": layout.name, "skipped": skipped}
     meta |= {key: file.meta[key] for key in ("origin",) if file.meta.get(key)}
     if layout.name == "trap-ml-tools":

@@ -22,6 +22,7 @@ from simgen.table import Array, Table
 TWIN_RADIUS = 1 / 3600
 """Sources this close, in degrees, are one that the pipeline has duplicated."""
 
+_ASTRAY = 0.1  # Degrees; more than any survey's error of position.
 _OF_MEASUREMENT = (*FLUXES, "local_rms", "det_sigma", "ra", "dec")
 _NAMING_AN_IMAGE = ("field", "band", "band_id", "image", "stokes", "frequency", "time")
 _OF_EPOCH = (*NUMBERS, "beam_major", "beam_minor", "centre_ra", "centre_dec")
@@ -245,10 +246,9 @@ def _sharing(curves: LightCurves) -> tuple[Array, Array]:
 
 def _mean_positions(curves: LightCurves) -> tuple[Array, Array]:
     ra, dec, starts = curves.measurements["ra"], curves.measurements["dec"], curves.offsets[:-1]
-    sums, counts = np.add.reduceat(ra, starts), curves.counts
-    mean_ra, mean_dec = sums / counts, np.add.reduceat(dec, starts) / counts
+    mean_ra, mean_dec = (np.add.reduceat(angle, starts) / curves.counts for angle in (ra, dec))
     # A plain mean fails across RA 0, near a pole, and where a position is missing.
-    odd = np.flatnonzero(~(np.abs(mean_ra - ra[starts]) + 0 * mean_dec < 0.01))
+    odd = np.flatnonzero(~(np.abs(mean_ra - ra[starts]) + np.abs(mean_dec - dec[starts]) < 0.01))
     if len(odd):
         some = curves.select(odd)
         vectors = association.unit_vectors(some.measurements["ra"], some.measurements["dec"])
@@ -256,4 +256,12 @@ def _mean_positions(curves: LightCurves) -> tuple[Array, Array]:
         total = np.add.reduceat(vectors, some.offsets[:-1])
         total[~total.any(axis=1)] = np.nan
         mean_ra[odd], mean_dec[odd] = association.positions(total)
+        off = association.separation(ra[starts[odd]], dec[starts[odd]], mean_ra[odd], mean_dec[odd])
+        if (off > _ASTRAY).sum() > 0.02 * len(curves):
+            name = some.sources["source_id"][np.nanargmax(off)]
+            raise InputError(
+                f"{curves.meta['source']}: the measurements of source {name}, among others, lie "
+                "far apart on the sky. If IDs repeat between fields, name the column of fields "
+                "with --columns field=NAME; to ignore the positions, pass --columns ra=,dec=."
+            )
     return mean_ra % 360, mean_dec

@@ -15,6 +15,7 @@ MJD_OF_1970 = 40587.0
 _MISSING = r"(?i)^(|-+|\.|\?|n/?a|#n/a|-?nan|nat|null|none|masked|\\n|<na>)$"
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+(%s\d*)?$"
+_GAP = "[ '\u00a0\u202f]"
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})(?!\d)")
 _MJD_ZERO = datetime(1858, 11, 17, tzinfo=UTC)
 
@@ -39,12 +40,11 @@ def parse_numbers(cells: pa.Array, decimal_comma: bool) -> pa.Array:
         return cells.cast(pa.float64())
     except pa.ArrowInvalid:
         text = without_blanks(cells)
-    for typed, plain in (
-        ("\u2212", "-"),
-        (r"(\d)[dD]([-+]?\d)", r"\1e\2"),
-        ("(\\d)[ '\u00a0\u202f](\\d{3})", r"\1\2"),
-    ):
-        text = pc.replace_substring_regex(text, typed, plain)
+    text = pc.replace_substring(text, "\u2212", "-")
+    text = pc.replace_substring_regex(text, r"(\d)[dD]([-+]?\d)", r"\1e\2")
+    text = _ungrouped(text, _GROUPED % (_GAP, "[.,]"), _GAP)
+    if decimal_comma:
+        text = _ungrouped(text, r"^[-+]?\d{1,3}(\.\d{3}){2,}$", r"\.")
     with_comma = text.filter(pc.match_substring(text, ","))
     if len(with_comma):
         thousands = pc.all(pc.match_substring_regex(with_comma, _GROUPED % (",", r"\."))).as_py()
@@ -57,13 +57,18 @@ def parse_numbers(cells: pa.Array, decimal_comma: bool) -> pa.Array:
                 "decimal point and no separator",
             )
         else:
-            grouped = pc.match_substring_regex(text, _GROUPED % (r"\.", ","))
-            text = pc.if_else(grouped, pc.replace_substring(text, ".", ""), text)
+            text = _ungrouped(text, _GROUPED % (r"\.", ","), r"\.")
             text = pc.replace_substring(text, ",", ".")
     wrong = cells.filter(pc.invert(pc.match_substring_regex(text, _NUMBER)))
     if len(wrong):
         raise CellError(wrong[0].as_py(), "is not a number; correct it, or leave the cell empty")
     return text.cast(pa.float64())
+
+
+def _ungrouped(text: pa.Array, form: str, separator: str) -> pa.Array:
+    """Remove a thousands separator from the cells that have a given form."""
+    plain = pc.replace_substring_regex(text, separator, "")
+    return pc.if_else(pc.match_substring_regex(text, form), plain, text)
 
 
 def parse_flag(text: str) -> bool:

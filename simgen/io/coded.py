@@ -35,8 +35,8 @@ class Coded:
             if high - low < 4 * len(column):  # Few enough to tick off.
                 place, used = column - low, np.zeros(high - low + 1, bool)
                 used[place] = True
-                rank = np.cumsum(used, dtype=np.int32) - 1
-                return cls(np.flatnonzero(used) + low, rank.take(place))
+                codes = (np.cumsum(used, dtype=np.int32) - 1).take(place)
+                return cls(np.flatnonzero(used) + low, codes)
         if np.count_nonzero(changes := column[1:] != column[:-1]) < len(column) // 8:
             starts = np.flatnonzero(np.r_[True, changes])  # Long runs, as of an image's rows.
             runs = cls.of(column[starts])
@@ -84,7 +84,7 @@ def stack(tables: Sequence[Rows]) -> Rows:
         return tables[0]
     stacked: Rows = {}
     for name, like in {name: rows[name] for rows in tables for name in rows}.items():
-        parts = [
+        parts: list[Any] = [
             rows[name] if name in rows else _empty(like, len(next(iter(rows.values()))))
             for rows in tables
         ]

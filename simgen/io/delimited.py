@@ -24,7 +24,7 @@ _SEPARATORS = "\t;|,"
 _SAMPLE_LINES = 200
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _VALUE = re.compile(r"[-+\u2212]?[.,]?\d[-+\d.,:/ eETZ]*$")
-_RULE = re.compile(r"[-=+|:\s]*$")
+_RULE = re.compile(r"[-=+|:;,\s]*$")
 _BRACKETED = re.compile(r"[\[(](.*)[\])]$")
 
 
@@ -152,6 +152,8 @@ def _header_row(lines: list[str], separator: str, width: int) -> int | None:
 def _holds_units(cells: list[str]) -> bool:
     named = [cell for cell in cells if cell.strip("-")]
     units = sum(bool(_BRACKETED.match(cell)) or is_unit(cell) for cell in named)
+    if not named:
+        return any(cells)  # Only dashes: no units, or a rule under the header.
     return 2 * units > len(named) and not any(map(_VALUE.match, named))
 
 
@@ -201,10 +203,8 @@ class _Body:
             cells = self._parse(pa.py_buffer(self.content).slice(self.start), self.separator)
         except pa.ArrowInvalid:
             return None
-        first = pc.ascii_ltrim_whitespace(cells[0])
-        return (
-            None if any(pc.any(pc.starts_with(first, s)).as_py() for s in ("#", "---")) else cells
-        )
+        commented = pc.starts_with(pc.ascii_ltrim_whitespace(cells[0]), "#")
+        return None if pc.any(commented).as_py() else cells
 
     def _parse(self, rows: pa.Buffer, separator: str) -> pa.Table:
         names = [str(index) for index in range(len(self.names))]

@@ -22,7 +22,12 @@ from simgen.io.tables import InputTable, read_table
 from simgen.io.units import conversion
 
 _TABLE_NAME = re.compile(
-    r"([^.~].*?)\.(csv|tsv|txt|dat|ecsv|fits?|xml|vot|parquet|arrow|h5|hdf5|srl|gaul)(\.gz)?", re.I
+    r"(?i)(?!readme|licen[cs]e)([^.~].*?)"
+    r"\.(csv|tsv|txt|dat|ecsv|fits?|xml|vot|parquet|arrow|h5|hdf5|srl|gaul)(\.gz)?"
+)
+_ID_FIX = (
+    "name the right one with --columns source_id=NAME, or associate by position with "
+    "--match-radius. One source's light curve can be given in a folder of its own."
 )
 Database = Mapping[str, Callable[[], InputTable]]
 
@@ -49,18 +54,20 @@ def from_table(table: InputTable, reading: Reading) -> Export:
         _one_frequency(rows)
     elif not (listed and "image" in rows):
         _require_time(table, layout)
-    if "source_id" not in rows and not _by_position(layout, reading):
-        # With an unknown column, or repeated times, it is likelier that the IDs were missed.
-        spare = set(table.names) - set(layout.find(table).values())
-        named = "field" in _name_parts(table.path, layout)
-        seen = [rows[name] for name in ("time", "frequency") if name in rows]
-        seen += [rows[name].codes for name in ("band", "image") if name in rows]
-        repeats = len(np.unique(tables.group_keys(*seen))) < 0.75 * len(table)
-        if not named and (spare or repeats):
-            fix = "name yours with --columns source_id=NAME, or associate by position with "
-            fix += "--match-radius; one source's light curve can be given in a folder of its own"
-            table.require("the source's ID", *layout.columns.get("source_id", ()), fix=fix)
-        rows |= _named_after(table, layout, rows)
+    if not _by_position(layout, reading):
+        found = layout.find(table)
+        # A column that has no known meaning may well be the IDs.
+        unexplained = "field" not in _name_parts(table.path, layout) and len(found) < len(
+            table.names
+        )
+        if "source_id" not in rows and (unexplained or _times_repeat(rows)):
+            raise _no_ids(table)
+        if _numbers_rows(table, layout, rows) and len(np.unique(rows.get("time", 0))) > 2:
+            raise InputError(
+                f"{table.path}: column '{found['source_id']}' differs in every row, so it names "
+                f"no sources; {_ID_FIX}"
+            )
+        rows |= {} if "source_id" in rows else _named_after(table, layout, rows)
     return Export(rows, layout, listed, Path(reading.epoch_table or ""))
 
 
@@ -121,10 +128,14 @@ def _files(folder: Path, paths: list[Path], reading: Reading) -> Export:
         elif not (reading.epoch_table and "image" in rows):
             _require_time(table, layout)
         if not _by_position(layout, reading):
-            if one_for_each_image:
-                layout.require(table, "source_id", "the source's ID (or pass --match-radius)")
-            elif table.find("id") == layout.find(table).get("source_id"):
-                rows.pop("source_id", None)  # In one source's file, 'id' numbers the rows.
+            if (
+                not one_for_each_image
+                and _numbers_rows(table, layout, rows)
+                and not _times_repeat(rows)
+            ):
+                del rows["source_id"]
+            if "source_id" not in rows and (one_for_each_image or _times_repeat(rows)):
+                raise _no_ids(table)
             rows |= _named_after(table, layout, rows)
         parts.append(rows)
     if listed := _users_images(reading, table, layout):
@@ -235,6 +246,26 @@ def _measurements(table: InputTable, layout: Layout, reading: Reading) -> Rows:
         layout.require(table, "dec", "the declination")
         layout = replace(layout, columns=layout.columns | {"source_id": []})
     return extract(table, layout, reading)
+
+
+def _times_repeat(rows: Rows) -> bool:
+    """Say whether there are too many rows for each image to be one source's."""
+    seen = [rows[name] for name in ("time", "frequency") if name in rows]
+    seen += [rows[name].codes for name in ("band", "image", "stokes") if name in rows]
+    return len(np.unique(tables.group_keys(*seen))) < 0.6 * len(rows["flux"])
+
+
+def _numbers_rows(table: InputTable, layout: Layout, rows: Rows) -> bool:
+    """Say whether the IDs come from a column called 'id' that merely numbers the rows."""
+    distinct = "source_id" in rows and len(rows["source_id"].values) == len(table)
+    return distinct and table.find("id") == layout.find(table)["source_id"]
+
+
+def _no_ids(table: InputTable) -> InputError:
+    return InputError(
+        f"{table.path} has no column for the source's ID among {', '.join(table.names[:40])}; "
+        f"{_ID_FIX}"
+    )
 
 
 def _by_position(layout: Layout, reading: Reading) -> bool:

@@ -80,9 +80,13 @@ def layout_of(table: InputTable, reading: Reading, default: str | None = None) -
     mapping = reading.mapping
     _check_columns(mapping)
     for ours, theirs in mapping.items():
-        table.require(f"{ours}, given as '{theirs}'", theirs)
+        if theirs:
+            table.require(f"{ours}, given as '{theirs}'", theirs)
+    given = {ours: [theirs] if theirs else [] for ours, theirs in mapping.items()}
+    if "flux" in mapping and table.find(mapping["flux"]) == layout.find(table).get("peak_flux"):
+        given.setdefault("flux_err", layout.columns.get("peak_flux_err", []))
     holds = layout.holds
-    if holds == "detections" and "source_id" in mapping:
+    if holds == "detections" and mapping.get("source_id"):
         holds = "measurements"
     # A column that the user has given one meaning can't also have its usual one.
     taken = set(map(table.find, mapping.values()))
@@ -90,7 +94,7 @@ def layout_of(table: InputTable, reading: Reading, default: str | None = None) -
         ours: [alias for alias in aliases if not taken or table.find(alias) not in taken]
         for ours, aliases in layout.columns.items()
     }
-    return replace(layout, holds=holds, columns=usual | {k: [v] for k, v in mapping.items()})
+    return replace(layout, holds=holds, columns=usual | given)
 
 
 def extract(table: InputTable, layout: Layout, reading: Reading) -> Rows:
@@ -102,7 +106,7 @@ def extract(table: InputTable, layout: Layout, reading: Reading) -> Rows:
     for ours, name in found.items():
         unit = _UNITS.get(ours, "")
         if ours in _IDS:
-            rows[ours] = table.coded_ids(name)
+            rows[ours] = table.coded_ids(name, any_case=ours == "field")
         elif ours in _FLAGS:
             rows[ours] = table.flags(name)
         elif ours == "time":

@@ -19,7 +19,9 @@ class Reading(Settings):
         "default recognised from the columns.",
     )
     columns: tuple[str, ...] = setting(
-        (), "Your names for the catalogue's columns, as in source_id=Name,flux=S,flux_err=eS."
+        (),
+        "Your names for the catalogue's columns, as in source_id=Name,flux=S,flux_err=eS. "
+        "Leave a name out, as in field=, to ignore that column.",
     )
     flux_unit: str | None = setting(None, "Jy, mJy or uJy, where the catalogue doesn't say.")
     epoch_table: str | None = setting(

@@ -48,6 +48,7 @@ _CLOCKS = {
     "unix": (86400, cells.MJD_OF_1970),
     "spreadsheet": (1, 15018.0),
 }
+_COUNT = re.compile(r"(?i)[-+]?([\d,\s]*\.?[\d,]*(e.*)?|inf.*)")  # A time that is no date.
 _A_MINIMUM = re.compile(r"(?i)(?!exp|dur|int).*[_ ]min$")  # As in rms_min; not minutes.
 _UNIT_IN_NAME = re.compile(r"(.+?)\s*[\[(]([^\[(]+)[\])]$|(.+?)(?:\s*/\s*|[_ ])([^_ ]+)$")
 
@@ -185,8 +186,12 @@ class InputTable:
         coded = self.coded_ids(name)
         return coded.text() if (coded.codes < 0).any() else coded.values[coded.codes]
 
-    def coded_ids(self, name: str) -> Coded:
-        """Give the distinct `ids` in rising order, and each row's index in them, or -1 if empty."""
+    def coded_ids(self, name: str, *, any_case: bool = False) -> Coded:
+        """Give the distinct `ids` in rising order, and each row's index in them, or -1 if empty.
+
+        Names that look alike but are encoded differently are one, as with `any_case` are those
+        that differ only in letter case.
+        """
         column = self._load(name)
         if pa.types.is_signed_integer(column.type) and not column.null_count:
             return Coded.of(column.cast(pa.int64()).to_numpy())
@@ -204,7 +209,12 @@ class InputTable:
             words = self._identifiers(self._words(words), name)
         given = words.is_valid().to_numpy(zero_copy_only=False)
         words = words.drop_null()
-        values = _numpy_text(words) if _is_text(words) else words.to_numpy().astype(np.int64)
+        if _is_text(words):
+            keys = pc.utf8_normalize(pc.utf8_lower(words) if any_case else words, "NFKC")
+            order = pc.sort_indices(words)
+            values = _numpy_text(words.take(order).take(pc.index_in(keys, keys.take(order))))
+        else:
+            values = words.to_numpy().astype(np.int64)
         rank = np.full(len(given), -1, np.int32)
         values, rank[given] = np.unique(values, return_inverse=True)
         return Coded(values, rank[codes])
@@ -223,7 +233,7 @@ class InputTable:
         column = self._load(name)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             return cells.timestamps_to_mjd(column)
-        if not _is_text(column) or re.fullmatch(r"[-+]?[\d, ]*\.?[\d,]*([eE].*)?", _first(column)):
+        if not _is_text(column) or _COUNT.fullmatch(_first(column)):
             return self._counted_mjd(name, time_format)
         clock = self.find("time", "utc", "ut", "start_time", "time_obs")
         if (

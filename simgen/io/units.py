@@ -4,7 +4,7 @@ import math
 import re
 from functools import lru_cache
 
-_SIZES = {
+_SIZES: dict[str, dict[str, float]] = {
     "Jy": {"jy": 1, "jansky": 1, "mjy": 1e-3, "ujy": 1e-6, "microjy": 1e-6, "njy": 1e-9},
     "Hz": {"hz": 1, "khz": 1e3, "mhz": 1e6, "ghz": 1e9},
     "s": {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600}

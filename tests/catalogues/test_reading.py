@@ -65,6 +65,25 @@ def test_a_folder_of_sources(tmp_path, survey):
     pd.testing.assert_frame_equal(features(tmp_path, reading=JY), features(survey, reading=JY))
 
 
+def test_a_folder_of_images_keeps_its_ids(tmp_path, survey):
+    survey = survey[survey.field == "A"].drop(columns="field")
+    for (mjd, frequency), rows in survey.groupby(["mjd", "frequency"]):
+        rows.rename(columns={"source_id": "id"}).to_csv(tmp_path / f"{mjd}-{frequency}.csv")
+    (tmp_path / "README.txt").write_text("Our survey.")
+    pd.testing.assert_frame_equal(features(tmp_path, reading=JY), features(survey, reading=JY))
+
+
+def test_names_that_only_look_different_are_one(tmp_path):
+    text = "source,field,mjd,flux,err\ncaf\u00e9 1,North,1,1,1\ncafe\u0301\u00a01,NORTH,2,1,1\n"
+    assert read_text(tmp_path, text).counts.tolist() == [2]
+
+
+def test_peak_flux_as_the_flux_brings_its_own_error(tmp_path):
+    text = "runcat,mjd,f_int,f_int_err,f_peak,f_peak_err\n1,1,5,2,4,1\n"
+    measured = read_text(tmp_path, text, columns=["flux=f_peak"]).measurements
+    assert (measured["flux"], measured["flux_err"]) == ([4], [1])
+
+
 def test_our_own_file(tmp_path):
     write_curves(made := simgen.inject(simgen.grid(), seed=1), tmp_path / "a.h5")
     np.testing.assert_array_equal(read_catalogue(tmp_path / "a.h5").offsets, made.offsets)
@@ -164,6 +183,8 @@ def test_an_epoch_with_no_detections_makes_a_source_new(tmp_path):
         ("id,mjd,flux\n1,1,1\n", ["--flux-unit", "Jy"], "--columns flux_err=NAME"),
         ("id,flux,err\n1,1,1\n", ["--flux-unit", "Jy"], "no column for the time"),
         ("star,mjd,flux,err\na,1,1,1\nb,2,1,1\n", ["--flux-unit", "Jy"], "source_id=NAME"),
+        ("id,mjd,flux (Jy),err\n1,1,1,1\n2,2,1,1\n3,3,1,1\n", [], "differs in every row"),
+        ("id,mjd,flux (Jy),err,ra,dec\n1,1,1,1,5,0\n1,2,1,1,5,9\n", [], "--columns field=NAME"),
         ("mjd,flux,err\n1,1,1\n1,2,1\n", ["--flux-unit", "Jy"], "source_id=NAME"),
         ("id,mjd,flux,err\n1,1,1,1\n", [], "has no unit; supply .* --flux-unit"),
         ("id,mjd,flux (counts),err\n1,1,1,1\n", [], "unknown unit 'counts'.* --flux-unit"),

@@ -33,6 +33,7 @@ def saved(tmp_path):
         "\ufeffName,FLUX\r\na 1,1.5\r\nb,-2000.25",
         "name,flux\ra 1,1.5\rb,-2000.25\r",
         "name;flux\na 1;1,5\nb;-2.000,25\n",
+        "name;flux\n-;-\na 1;1,5\nb;-2\u00a0000,25\n",
         "sep=;\nname;flux\na 1;1,5\nb;-2000,25\n",
         'name,flux\na 1,"1.5"\nb,"-2,000.25"\n',
         "name\tflux\na 1\t1.5\nb\t\u22122000.25\n",

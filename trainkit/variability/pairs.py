@@ -1,5 +1,7 @@
 """The two-epoch metrics Vs and m, as the VAST pipeline defines them."""
 
+from typing import Any
+
 import numpy as np
 
 from simgen.compiled import kernel
@@ -32,7 +34,8 @@ def pair_maxima(flux: Array, flux_err: Array, offsets: Array) -> Table:
 
 
 @kernel
-def _metrics(a: Array, b: Array, a_err: Array, b_err: Array) -> tuple[Array, Array]:
+def _metrics(a: Any, b: Any, a_err: Any, b_err: Any) -> tuple[Any, Any]:
+    """Give Vs and m, for numbers or for arrays."""
     return (a - b) / np.sqrt(a_err**2 + b_err**2), 2 * (a - b) / (a + b)
 
 
