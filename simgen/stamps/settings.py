@@ -1,0 +1,86 @@
+"""What a user can set about simulating stamps, reading them, and cutting candidates."""
+
+from dataclasses import dataclass
+
+from simgen.declare import Floats, Settings, setting
+from simgen.errors import InputError, unknown
+
+CHANNELS = ("science", "template", "difference")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StampCounts(Settings):
+    """How many stamps to make. The defaults are Wright et al.'s."""
+
+    real: int = setting(6419, "Stamps of real sources.", ge=0, le=10**9)
+    bogus: int = setting(25_676, "Stamps of artefacts.", ge=0, le=10**9)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.real + self.bogus == 0:
+            raise InputError("ask for at least one stamp, with real or bogus.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imaging(Settings):
+    """The optical survey that stamps come from."""
+
+    seeing: Floats = setting(
+        (1.8, 3.4), "FWHM of the PSF, or its lowest and highest.", "pixel", ge=1.2, le=6
+    )
+    depth: float = setting(23.5, "Typical 5 sigma limiting magnitude.", ge=0, le=35)
+    snr: Floats = setting(
+        (8.0, 300.0), "Lowest and highest signal-to-noise ratio of real sources.", ge=3, le=1e4
+    )
+    threshold: float = setting(5.0, "Significance that a detection needs, in sigma.", ge=3, le=10)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("seeing", "snr"):
+            given = getattr(self, name)
+            span = given if isinstance(given, tuple) else (given,)
+            if len(span) not in (1, 2) or span[0] > span[-1]:
+                raise InputError(f"{name} takes one number, or the lowest and then the highest.")
+            object.__setattr__(self, name, (float(span[0]), float(span[-1])))
+
+
+@dataclass(frozen=True, kw_only=True)
+class StampReading(Settings):
+    """What a file of stamps leaves unsaid."""
+
+    labels: str | None = setting(
+        None,
+        "Table of the stamps: label (real or bogus, 1 or 0), their file or id, and optionally "
+        "object_id, mjd, night, mag and snr.",
+    )
+    channels: tuple[str, ...] = setting(
+        (), "Order of the science, template and difference images, where a file doesn't name them."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.channels:
+            if name not in CHANNELS:
+                raise unknown("channel", name, CHANNELS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cuts(Settings):
+    """The cuts that make candidates of detections. The defaults are Wright et al.'s."""
+
+    pre_ingest_flags: tuple[str, ...] = setting(
+        ("saturated", "masked", "defective"), "Columns of flags that reject a detection at once."
+    )
+    post_ingest_flags: tuple[str, ...] = setting(
+        ("bad_convolution", "near_bright", "nan_near_centre"),
+        "Columns of flags that a quality detection must not have.",
+    )
+    min_snr: float = setting(3.0, "Significance that a quality detection exceeds.", ge=0)
+    max_xy_moments: float = setting(1.2, "XY moments that a quality detection is below.", gt=0)
+    min_detections: int = setting(2, "Quality detections that a candidate needs.", ge=1)
+    window: int = setting(7, "Successive observations of the field that must hold them.", ge=1)
+    min_filters: int = setting(2, "Filters that they must be in.", ge=1)
+    max_scatter: float = setting(0.5, "Largest rms scatter of their positions.", "arcsec", gt=0)
+    radius: float = setting(
+        0.5, "Distance within which detections are one object, without object_id.", "arcsec", gt=0
+    )
