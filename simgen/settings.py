@@ -136,7 +136,7 @@ class Variability(Settings):
     scintillation_fraction: float = setting(
         0.5, "Share that scintillate, as most real radio variables do, beside `types`.", ge=0, le=1
     )
-    min_amplitude: float = setting(0.2, "Lowest (peak - quiescent) / quiescent.", ge=0)
+    min_amplitude: float = setting(0.1, "Lowest (peak - quiescent) / quiescent.", ge=0)
     max_amplitude: float = setting(10.0, "Highest (peak - quiescent) / quiescent.", ge=0)
     transient_fraction: float = setting(
         0.15, "Share of `types` with no quiescent flux, which appear and vanish.", ge=0, le=1

@@ -1,22 +1,24 @@
 """Injections that go straight to a file: flat in memory, and resumed if they are interrupted."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from simgen import table
-from simgen.injection import Injection, plan_injection, plan_stable
+from simgen.families import Family
+from simgen.injection import Plan, plan_injection, plan_stable
 from simgen.io.curves import write_curves
 from simgen.io.output import PathLike, check_output
+from simgen.io.settings import Reading
 from simgen.lightcurves import NOT_NEW, LightCurves
 from simgen.limits import require_disk
 from simgen.parallel import Workers
 from simgen.resume import Block, resumable
-from simgen.settings import Detection, Noise, Stable, Survey
-from simgen.survey import epoch_times
-from simgen.truth import Truth, shapes
+from simgen.settings import Detection, Noise, Stable, Survey, Variability
+from simgen.truth import Truth
 
 _BLOCKS_PER_TASK = 4
 
@@ -35,14 +37,36 @@ def write_injection(
 ) -> dict[str, Any]:
     """Write what `inject` would return, and give a summary of it."""
     plan = partial(plan_injection, truth, realisations, survey, noise, detection)
-    # A plugin can change under its name, so some of each family's curves join the run's identity.
-    examples = table.take(truth.columns, np.unique(truth.columns["family"], return_index=True)[1])
-    times = np.linspace(0, epoch_times(survey or truth.survey)[-1], 101)
-    content = [
-        table.group_keys(*truth.columns.values()).sum(),
-        shapes(examples, truth.families, times, 0.0),
-    ]
-    return write_plan(output, plan, content, seed, workers, overwrite)
+    return write_plan(output, plan, _content(truth), seed, workers, overwrite)
+
+
+def write_injection_into(
+    output: PathLike,
+    catalogue: LightCurves | PathLike,
+    variability: Variability | Truth | None = None,
+    realisations: int = 1,
+    *,
+    reading: Reading | None = None,
+    families: Iterable[Family] = (),
+    seed: int | None = None,
+    workers: Workers | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write what `inject_into` would return, and give a summary of it."""
+    from simgen.implanting import plan_implantation, read_hosts
+
+    check_output(output, overwrite)
+    hosts = read_hosts(catalogue, reading)
+    plan = partial(plan_implantation, hosts, variability, realisations, list(families))
+    content = [table.group_keys(*hosts.curves.measurements.values()).sum()]
+    if isinstance(variability, Truth):
+        content.append(_content(variability))
+    learnt = {"threshold": hosts.threshold, "skipped": hosts.curves.meta.get("skipped")}
+    return write_plan(output, plan, content, seed, workers, overwrite) | learnt
+
+
+def _content(truth: Truth) -> int:
+    return int(table.group_keys(*truth.columns.values()).sum())
 
 
 def write_stable(
@@ -63,7 +87,7 @@ def write_stable(
 
 def write_plan(
     output: PathLike,
-    plan_with: Callable[[int], Injection],
+    plan_with: Callable[[int], Plan],
     content: Any,
     seed: int | None,
     workers: Workers | None,
@@ -73,16 +97,20 @@ def write_plan(
     check_output(output, overwrite)
     draft = plan_with(0)
     require_disk(output, 2 * draft.size)  # The kept blocks, and the file.
-    with resumable(output, [draft.meta["recipe"], draft.images, content], seed) as run:
+    # A table of epochs or a plugin can change under its name, so what they give is compared.
+    trial = [draft.block(start) for start in draft.blocks[:: -(-len(draft.blocks) // 8)]]
+    gives = [trial[0].epochs, [np.nansum(block.measurements["flux"]) for block in trial]]
+    with resumable(output, [draft.meta["recipe"], gives, content], seed) as run:
         plan = plan_with(run.seed)
+        model = plan.block(0)
         starts = plan.blocks
         tasks = [starts[i : i + _BLOCKS_PER_TASK] for i in range(0, len(starts), _BLOCKS_PER_TASK)]
         counts = np.zeros(3, int)
 
         def blocks() -> Iterable[LightCurves]:
             for arrays in run.map(partial(_make, plan), tasks, workers, label="injecting"):
-                block = _unpack(plan, arrays)
-                new = block.sources["new_source"] != NOT_NEW
+                block = _unpack(model, arrays)
+                new = block.sources.get("new_source", np.array(NOT_NEW)) != NOT_NEW
                 counts[:] += block.offsets[-1], np.count_nonzero(block.counts), new.sum()
                 yield block
 
@@ -94,15 +122,15 @@ def write_plan(
         "detected": detected,
         "never_detected": plan.sources - detected,
         "new_sources": new,
-        "images": table.length(plan.epochs),
+        "images": table.length(model.epochs),
         "measurements": measurements,
-        "policy": plan.detection.policy,
+        "policy": model.policy,
         "seed": run.seed,
         "resumed_blocks": run.resumed or None,
     }
 
 
-def _make(plan: Injection, starts: range) -> Block:
+def _make(plan: Plan, starts: range) -> Block:
     curves = LightCurves.concatenate([plan.block(start) for start in starts])
     return (
         {"offsets": curves.offsets}
@@ -111,16 +139,9 @@ def _make(plan: Injection, starts: range) -> Block:
     )
 
 
-def _unpack(plan: Injection, arrays: Block) -> LightCurves:
+def _unpack(model: LightCurves, arrays: Block) -> LightCurves:
     def part(prefix: str) -> table.Table:
         return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
-    return LightCurves(
-        sources=part("sources/"),
-        epochs=plan.epochs,
-        measurements=part("measurements/"),
-        offsets=arrays["offsets"],
-        policy=plan.detection.policy,
-        threshold=plan.detection.threshold,
-        meta=plan.meta,
-    )
+    tables = part("sources/"), part("measurements/")
+    return replace(model, sources=tables[0], measurements=tables[1], offsets=arrays["offsets"])

@@ -12,6 +12,8 @@ from .models.thresholds import SigmaThresholds as SigmaThresholds
 from .models.trained import Model as Model
 from .running import Recipe as Recipe
 from .running import run as run
+from .searching.survey import search as search
+from .settings import Search as Search
 from .settings import Training as Training
 from .training import refit as refit
 from .training import train as train

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -105,6 +105,15 @@ def with_settings(*omit: str) -> Callable[[Command], Command]:
 def changes(context: typer.Context, settings: Settings) -> dict[str, Any]:
     """Give those of the settings that were typed on the command line."""
     return {name: getattr(settings, name) for name in _given(type(settings), context.params)}
+
+
+def refuse_unused(context: typer.Context, used: Iterable[Settings], when: str) -> None:
+    """Refuse a setting that was typed, but belongs to none of those that are `used`."""
+    wanted = {field.name for settings in used for field in dataclasses.fields(settings)}
+    own = inspect.signature(inspect.unwrap(context.command.callback)).parameters  # type: ignore[arg-type]
+    for name, value in context.params.items():
+        if value is not None and name not in wanted and name not in own:
+            raise InputError(f"--{name.replace('_', '-')} has no effect {when}; leave it out.")
 
 
 def _is_settings(annotation: Any) -> bool:

@@ -1,14 +1,26 @@
 """Commands that simulate at the catalogue level."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from simgen.cli.common import AsJson, Output, Overwrite, Plugin, Seed, changes, show, with_settings
+from simgen.cli.common import (
+    AsJson,
+    Output,
+    Overwrite,
+    Plugin,
+    Seed,
+    changes,
+    refuse_unused,
+    show,
+    with_settings,
+)
+from simgen.errors import InputError
 from simgen.io.output import check_output
+from simgen.io.settings import Reading
 from simgen.parallel import Workers
-from simgen.settings import Detection, Grid, Noise, Population, Stable, Survey
+from simgen.settings import Detection, Grid, Noise, Population, Stable, Survey, Variability
 
 if TYPE_CHECKING:
     from simgen.truth import Truth
@@ -91,40 +103,58 @@ def _deliver(
 @with_settings()
 def inject(
     context: typer.Context,
-    truth: Annotated[Path, typer.Argument(help="From `simgen grid` or `population`, or your own.")],
     output: Output,
+    truth: Annotated[
+        Path | None, typer.Argument(help="From `simgen grid` or `population`, or your own table.")
+    ] = None,
+    into: Annotated[
+        Path | None, typer.Option(metavar="CATALOGUE", help="Inject into these real light curves.")
+    ] = None,
+    realisations: Annotated[int, typer.Option(help="Copies of each curve, or of each host.")] = 1,
+    *,
     survey: Survey,
     noise: Noise,
     detection: Detection,
+    variability: Variability,
+    reading: Reading,
     workers: Workers,
-    realisations: Annotated[int, typer.Option(help="Noisy copies of each curve.")] = 1,
     seed: Seed = None,
     plugin: Plugin = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Observe a truth table as a pipeline would, and write the light curves.
+    """Observe a truth table as a pipeline would, or add variability to real light curves.
 
-    The epochs are those that the table was made for, unless options change them.
+    A truth table is observed on the epochs that it was made for, unless options change them.
+    With --into, the catalogue sets the epochs, noise and rules, and no truth table is needed:
+    variability is drawn for each source, by --types and the options that follow it.
 
-    Example: simgen inject grid.h5 --realisations 100 --seed 1 -o curves.h5
+    \b
+    Examples:
+      simgen inject grid.h5 --realisations 100 --seed 1 -o curves.h5
+      simgen inject --into survey.parquet --realisations 5 -o curves.h5
     """
     from simgen.io.truth import read_truth
     from simgen.registry import load_plugin
-    from simgen.simulate import write_injection
+    from simgen.simulate import write_injection, write_injection_into
 
-    table = read_truth(truth, load_plugin(plugin))
-    summary = write_injection(
-        output,
-        table,
-        realisations,
-        survey=table.survey.changed(**changes(context, survey)),
-        noise=noise,
-        detection=detection,
-        seed=seed,
-        workers=workers,
-        overwrite=overwrite,
-    )
+    families = load_plugin(plugin)
+    table = read_truth(truth, families) if truth else None
+    shared: dict[str, Any] = {"seed": seed, "workers": workers, "overwrite": overwrite}
+    if into:
+        refuse_unused(context, [reading] if truth else [reading, variability], "with --into")
+        given = table or variability
+        summary = write_injection_into(
+            output, into, given, realisations, reading=reading, families=families, **shared
+        )
+    elif table:
+        refuse_unused(context, [survey, noise, detection], "without --into")
+        survey = table.survey.changed(**changes(context, survey))
+        summary = write_injection(
+            output, table, realisations, survey=survey, noise=noise, detection=detection, **shared
+        )
+    else:
+        raise InputError("give a truth table, such as grid.h5, or --into CATALOGUE.")
     show(summary, as_json)
 
 

@@ -1,10 +1,11 @@
 """The `trainkit` program. Commands parse, call the Python API and print."""
 
 from simgen.cli.common import program
-from trainkit.cli import completeness, features, learning
+from trainkit.cli import completeness, features, learning, search
 
 app = program(
     "Train classifiers on simulated and real sources, and measure what they miss.",
+    search.app,
     features.app,
     learning.app,
     completeness.app,

@@ -1,11 +1,13 @@
 """Any scikit-learn classifier, weighted to a prevalence and cut on rows that it has not seen."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin, clone, is_outlier_detector
 from sklearn.pipeline import Pipeline
+from threadpoolctl import ThreadpoolController
 
 from simgen.streams import stream
 from simgen.table import Array
@@ -82,19 +84,31 @@ class Learner(Classifier):
 
 def fit_weighted(estimator: Any, values: Array, labels: Array, weights: Array) -> Any:
     """Fit a fresh copy of an estimator or pipeline."""
-    if is_outlier_detector(_last_step(estimator)):
-        return clone(estimator).fit(values[labels == 0])
     prefix = f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
-    return clone(estimator).fit(values, labels, **{f"{prefix}sample_weight": weights})
+    with one_thread():
+        if is_outlier_detector(_last_step(estimator)):
+            return clone(estimator).fit(values[labels == 0])
+        return clone(estimator).fit(values, labels, **{f"{prefix}sample_weight": weights})
 
 
 def raw_scores(estimator: Any, values: Array) -> Array:
     """Give a fitted estimator's scores, which rise towards the positive class."""
-    if is_outlier_detector(_last_step(estimator)):
-        return -estimator.score_samples(values)
-    if hasattr(estimator, "decision_function"):
-        return estimator.decision_function(values)
-    return estimator.predict_proba(values)[:, 1]
+    with one_thread():
+        if is_outlier_detector(_last_step(estimator)):
+            return -estimator.score_samples(values)
+        if hasattr(estimator, "decision_function"):
+            return estimator.decision_function(values)
+        return estimator.predict_proba(values)[:, 1]
+
+
+def one_thread() -> Any:
+    """Hold OpenMP to one thread: folds run side by side, and sums must not depend on the cores."""
+    return _controller().limit(limits=1, user_api="openmp")
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _last_step(estimator: Any) -> Any:

@@ -1,0 +1,1 @@
+"""From a real survey to its ranked variables, with no labels needed."""
