@@ -16,6 +16,10 @@ _MISSING = r"(?i)^(|-+|\.|\?|n/?a|#n/a|-?nan|nat|null|none|masked|\\n|<na>)$"
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+(%s\d*)?$"
 _GAP = "[ '\u00a0\u202f]"
+_EITHER_MARK = (
+    "may have a decimal mark or a thousands separator; save all numbers with a decimal point "
+    "and no separator"
+)
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})(?!\d)")
 _MJD_ZERO = datetime(1858, 11, 17, tzinfo=UTC)
 
@@ -35,7 +39,9 @@ def without_blanks(cells: pa.Array) -> pa.Array:
 
 
 def parse_numbers(cells: pa.Array, decimal_comma: bool) -> pa.Array:
-    """Read numbers with either decimal mark. `decimal_comma` settles what 1,234 means."""
+    """Read numbers with either decimal mark. `decimal_comma` says that the file has those."""
+    if decimal_comma:
+        cells = _without_thousands_points(cells)
     try:
         return cells.cast(pa.float64())
     except pa.ArrowInvalid:
@@ -43,19 +49,13 @@ def parse_numbers(cells: pa.Array, decimal_comma: bool) -> pa.Array:
     text = pc.replace_substring(text, "\u2212", "-")
     text = pc.replace_substring_regex(text, r"(\d)[dD]([-+]?\d)", r"\1e\2")
     text = _ungrouped(text, _GROUPED % (_GAP, "[.,]"), _GAP)
-    if decimal_comma:
-        text = _ungrouped(text, r"^[-+]?\d{1,3}(\.\d{3}){2,}$", r"\.")
     with_comma = text.filter(pc.match_substring(text, ","))
     if len(with_comma):
         thousands = pc.all(pc.match_substring_regex(with_comma, _GROUPED % (",", r"\."))).as_py()
         if thousands and pc.any(pc.match_substring_regex(text, r"\.|,.*,")).as_py():
             text = pc.replace_substring(text, ",", "")
         elif thousands and not decimal_comma:
-            raise CellError(
-                with_comma[0].as_py(),
-                "may have a decimal comma or a thousands separator; save the numbers with a "
-                "decimal point and no separator",
-            )
+            raise CellError(with_comma[0].as_py(), _EITHER_MARK)
         else:
             text = _ungrouped(text, _GROUPED % (r"\.", ","), r"\.")
             text = pc.replace_substring(text, ",", ".")
@@ -63,6 +63,17 @@ def parse_numbers(cells: pa.Array, decimal_comma: bool) -> pa.Array:
     if len(wrong):
         raise CellError(wrong[0].as_py(), "is not a number; correct it, or leave the cell empty")
     return text.cast(pa.float64())
+
+
+def _without_thousands_points(cells: pa.Array) -> pa.Array:
+    """In a file with decimal commas, take 1.234.567 as a whole number, but not 1.234 alone."""
+    dotted = cells.filter(pc.match_substring(cells, "."))
+    grouped = _GROUPED % (r"\.", ",")
+    if not pc.all(pc.match_substring_regex(pc.utf8_trim_whitespace(dotted), grouped)).as_py():
+        return cells
+    if not pc.any(pc.match_substring_regex(cells, r",|\..*\.")).as_py():
+        raise CellError(dotted[0].as_py(), _EITHER_MARK)
+    return pc.replace_substring(cells, ".", "")
 
 
 def _ungrouped(text: pa.Array, form: str, separator: str) -> pa.Array:

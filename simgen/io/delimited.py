@@ -25,6 +25,7 @@ _SAMPLE_LINES = 200
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _VALUE = re.compile(r"[-+\u2212]?[.,]?\d[-+\d.,:/ eETZ]*$")
 _RULE = re.compile(r"[-=+|:;,\s]*$")
+_CLEAR_COMMA = r"(0,\d+|[\d.]+,(\d{1,2}|\d{4,}))"
 _BRACKETED = re.compile(r"[\[(](.*)[\])]$")
 
 
@@ -36,6 +37,7 @@ class Text:
     units: list[str]
     columns: list[pa.ChunkedArray]
     separator: str
+    decimal_comma: bool
 
 
 def read_bytes(path: Path) -> memoryview:
@@ -66,7 +68,9 @@ def split_text(content: memoryview, path: Path, bare: str | None = None) -> Text
             units = _units(lines[row], lines[row + 1], separator)
             row += 1
         body = _Body(content, sample[row][1], row + 2, separator, names, path)
-        return Text(names, units + [""] * (len(names) - len(units)), body.columns(), separator)
+        units += [""] * (len(names) - len(units))
+        decimal_comma = _has_decimal_commas("\n".join(lines[row + 1 :]), separator)
+        return Text(names, units, body.columns(), separator, decimal_comma)
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text, ECSV, FITS, VOTable, Parquet or HDF5; "
@@ -149,6 +153,14 @@ def _header_row(lines: list[str], separator: str, width: int) -> int | None:
     return max(candidates, key=likelihood, default=None)
 
 
+def _has_decimal_commas(rows: str, separator: str) -> bool:
+    """Look for a comma that can't be a thousands separator, or semicolons with no points."""
+    if separator == ",":
+        return bool(re.search(f'"[-+]?{_CLEAR_COMMA}"', rows))
+    clear = re.search(rf"(?<![^\s;|+-]){_CLEAR_COMMA}(?![^\s;|eE])", rows)
+    return bool(clear) or (separator == ";" and not re.search(r"\d\.\d", rows))
+
+
 def _holds_units(cells: list[str]) -> bool:
     named = [cell for cell in cells if cell.strip("-")]
     units = sum(bool(_BRACKETED.match(cell)) or is_unit(cell) for cell in named)
@@ -212,7 +224,9 @@ class _Body:
             return pa.table({name: pa.array([], pa.string()) for name in names})
         return pyarrow.csv.read_csv(
             pa.BufferReader(rows),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=pa.cpu_count() > 1),
+            pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=rows.size > 2**22 and pa.cpu_count() > 1
+            ),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )

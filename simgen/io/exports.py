@@ -252,7 +252,9 @@ def _times_repeat(rows: Rows) -> bool:
     """Say whether there are too many rows for each image to be one source's."""
     seen = [rows[name] for name in ("time", "frequency") if name in rows]
     seen += [rows[name].codes for name in ("band", "image", "stokes") if name in rows]
-    return len(np.unique(tables.group_keys(*seen))) < 0.6 * len(rows["flux"])
+    return len(set(zip(*(column.tolist() for column in seen), strict=True))) < 0.6 * len(
+        rows["flux"]
+    )
 
 
 def _numbers_rows(table: InputTable, layout: Layout, rows: Rows) -> bool:

@@ -28,6 +28,7 @@ class Stored:
     units: Mapping[str, str] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
     separator: str | None = None
+    decimal_comma: bool = False
 
 
 def open_stored(path: Path, bare: str | None = None) -> Stored:
@@ -88,7 +89,9 @@ def _delimited(path: Path, bare: str | None) -> Stored:
     text = split_text(read_bytes(path), path, bare)
     units = dict(zip(text.names, text.units, strict=True))
     rows = len(text.columns[0])
-    return Stored(text.names, rows, text.columns.__getitem__, units, separator=text.separator)
+    return Stored(
+        text.names, rows, text.columns.__getitem__, units, {}, text.separator, text.decimal_comma
+    )
 
 
 def _ecsv(path: Path) -> Stored:

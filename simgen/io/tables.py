@@ -133,7 +133,7 @@ class InputTable:
         column = self._load(name)
         with self._blaming(name):
             if _is_text(column):
-                column = cells.parse_numbers(_plain(column), self._stored.separator in (";", "\t"))
+                column = cells.parse_numbers(_plain(column), self._stored.decimal_comma)
             values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         stated = self.unit(name) or assume
         factor = conversion(stated, unit) if stated and unit else 1
@@ -195,6 +195,11 @@ class InputTable:
         column = self._load(name)
         if pa.types.is_signed_integer(column.type) and not column.null_count:
             return Coded.of(column.cast(pa.int64()).to_numpy())
+        if column.type == pa.string():
+            with suppress(pa.ArrowInvalid):
+                whole = column.cast(pa.int64())
+                if len(whole) and not whole.null_count and whole.cast(pa.string()).equals(column):
+                    return Coded.of(whole.to_numpy())
         words, codes = _distinct(column)
         if pa.types.is_floating(words.type):
             words = pc.if_else(pc.is_nan(words), None, words)
@@ -318,10 +323,10 @@ def _plain(column: Column) -> Column:
 
 def _first(column: Column) -> str:
     """Give the first cell that is filled."""
-    for part in (column[:64], column):
-        if filled := cells.without_blanks(_plain(part)).drop_null():
-            return filled[0].as_py()
-    return ""
+    if len(column) and (cell := column[0].as_py()) and str(cell)[-1].isdigit():
+        return str(cell).strip()
+    filled = cells.without_blanks(_plain(column)).drop_null()
+    return filled[0].as_py() if len(filled) else ""
 
 
 def _distinct(column: Column) -> tuple[pa.Array, Array]:

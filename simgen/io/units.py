@@ -7,10 +7,14 @@ from functools import lru_cache
 _SIZES: dict[str, dict[str, float]] = {
     "Jy": {"jy": 1, "jansky": 1, "mjy": 1e-3, "ujy": 1e-6, "microjy": 1e-6, "njy": 1e-9},
     "Hz": {"hz": 1, "khz": 1e3, "mhz": 1e6, "ghz": 1e9},
-    "s": {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600}
-    | {"hour": 3600, "d": 86400, "day": 86400, "yr": 31557600},
-    "deg": {"deg": 1, "degree": 1, "arcmin": 1 / 60, "arcsec": 1 / 3600, "mas": 1 / 3.6e6}
-    | {"rad": 180 / math.pi, "radian": 180 / math.pi, "hourangle": 15, "h": 15, "hour": 15},
+    "s": {
+        **{"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600},
+        **{"hour": 3600, "d": 86400, "day": 86400, "yr": 31557600},
+    },
+    "deg": {
+        **{"deg": 1, "degree": 1, "arcmin": 1 / 60, "arcsec": 1 / 3600, "mas": 1 / 3.6e6},
+        **{"rad": 180 / math.pi, "radian": 180 / math.pi, "hourangle": 15, "h": 15, "hour": 15},
+    },
     "m": {"m": 1, "metre": 1, "meter": 1, "km": 1e3},
 }
 _PER_BEAM = re.compile(r"[\s._]*(/\s*(beam|bm)|beam\W*1\W?)$")

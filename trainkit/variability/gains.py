@@ -104,5 +104,6 @@ def _clipped_means(values: Array, sigma: Array, offsets: Array, heaviest: int) -
             kept = weight * (z <= _CLIP * max(scatter, 1.0))
             centre = (kept * x).sum() / kept.sum()
         result[0, run], result[2, run] = centre, scatter
-        result[1, run] = max(scatter, 1.0) * np.sqrt(((kept * s) ** 2).sum()) / kept.sum()
+        expected, seen = (kept * s * max(scatter, 1.0)) ** 2, (kept * (x - centre)) ** 2
+        result[1, run] = np.sqrt(max(expected.sum(), seen.sum())) / kept.sum()
     return result
