@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Workers(Settings):
 
 def parallel_map(
     function: Callable[[Task], Result],
-    tasks: Sequence[Task],
+    tasks: Iterable[Task],
     workers: Workers | None = None,
     *,
     processes: bool = False,
@@ -44,23 +44,23 @@ def parallel_map(
     """Yield `function(task)` for each task in order, with only a few results held at a time.
 
     Local work runs in threads, which suits kernels that release the GIL, or else in
-    `processes`. A `label` asks for a progress bar, which shows on a terminal only.
+    `processes`. A `label` asks for a progress bar, which shows on a terminal only. Tasks from a
+    generator are drawn only as they are needed.
     """
     workers = workers or Workers()
+    count = len(tasks) if isinstance(tasks, Sized) else None
     with ExitStack() as stack:
         results: Iterable[Result]
-        if workers.scheduler is None and min(workers.cores, len(tasks)) <= 1:
+        if workers.scheduler is None and (workers.cores == 1 or count in (0, 1)):
             results = map(function, tasks)
         else:
             executor, width = _executor(stack, workers, processes)
             results = _in_order(executor, function, tasks, 2 * width)
-        if label and len(tasks) > 1 and sys.stderr.isatty():
+        if label and count not in (0, 1) and sys.stderr.isatty():
             from rich.console import Console
             from rich.progress import track
 
-            results = track(
-                results, label, len(tasks), console=Console(stderr=True), transient=True
-            )
+            results = track(results, label, count, console=Console(stderr=True), transient=True)
         yield from results
 
 

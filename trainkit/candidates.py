@@ -13,6 +13,7 @@ from simgen.io.output import PathLike
 from simgen.io.settings import Reading
 from simgen.io.tables import check_table_output, table_writer
 from simgen.parallel import Workers
+from simgen.stamps.settings import StampReading
 from simgen.table import Array, Table
 from trainkit.building import Catalogues, expand, name_of
 from trainkit.feature_table import feature_blocks
@@ -64,16 +65,18 @@ def apply(
     *,
     all_rows: bool = False,
     reading: Reading | None = None,
+    stamp_reading: StampReading | None = None,
     workers: Workers | None = None,
 ) -> "pd.DataFrame":
     """Give the candidates of one or more catalogues, best first, then the rows not judged.
 
     A score above zero marks a candidate; with `all_rows`, the stable rows are listed too.
+    A real/bogus model takes stamps, and lists every one.
     """
     import pandas as pd
 
     model = model if isinstance(model, Model) else load_model(model)
-    blocks = _scored(model, catalogue, all_rows, reading, workers, Counter())
+    blocks = _scored(model, catalogue, all_rows, reading, stamp_reading, workers, Counter())
     return pd.DataFrame(table.concatenate(list(best_first(blocks))))
 
 
@@ -84,6 +87,7 @@ def write_candidates(
     *,
     all_rows: bool = False,
     reading: Reading | None = None,
+    stamp_reading: StampReading | None = None,
     workers: Workers | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -96,7 +100,7 @@ def write_candidates(
         "catalogues": [name_of(item) for item in expand(catalogue)],
     }
     with table_writer(output, meta=meta, overwrite=overwrite) as append:
-        blocks = _scored(model, catalogue, all_rows, reading, workers, counts)
+        blocks = _scored(model, catalogue, all_rows, reading, stamp_reading, workers, counts)
         for chunk in best_first(blocks, Path(output).parent):
             append(chunk)
     return {"output": output, "model": model.name, **counts}
@@ -107,10 +111,16 @@ def _scored(
     catalogues: Catalogues,
     all_rows: bool,
     reading: Reading | None,
+    stamp_reading: StampReading | None,
     workers: Workers | None,
     counts: Counter[str],
 ) -> Iterator[Table]:
     found = expand(catalogues)
+    if model.kind == "stamps":
+        from trainkit.stamps.scoring import scored_stamps
+
+        yield from scored_stamps(model, found, stamp_reading, workers, counts)
+        return
     streams = [_scored_one(model, item, all_rows, reading, workers, counts) for item in found]
     if len(found) == 1:
         yield from streams[0]

@@ -69,7 +69,15 @@ def run(
     """
     if not isinstance(recipe, Recipe):
         path = find_recipe(recipe)
-        recipe, data = validate(read_toml(path), Recipe, path), data or path.parent
+        content, data = read_toml(path), data or path.parent
+        if content.get("kind") == "stamps":
+            from trainkit.stamps.running import StampRecipe, run_stamps
+
+            stamps = validate(content, StampRecipe, path)
+            return run_stamps(
+                stamps, output, data=data, seed=seed, workers=workers, overwrite=overwrite
+            )
+        recipe = validate(content, Recipe, path)
     seed = resolve_seed(recipe.seed if seed is None else seed)
     recipe = _located(replace(recipe, seed=seed), Path(data or "."))
     names = _folder_names(recipe.train)

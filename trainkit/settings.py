@@ -22,7 +22,7 @@ class Training(Settings):
     model: str | None = setting(
         None,
         "thresholds, logistic, margin, boosted, forest, svm, mlp or isolation. By default "
-        "logistic, and for stamps, morphology.",
+        "logistic. For stamps: morphology (the default), forest, svm, mlp, vote, mean or stacked.",
     )
     prevalence: float | None = setting(
         None,
@@ -47,6 +47,22 @@ class Training(Settings):
         "variable", "With 'family', also learn each variable's family (boosted, forest, svm, mlp)."
     )
     folds: int = setting(5, "Grouped folds for the held-out figures.", ge=2, le=100)
+    false_positive_rate: float = setting(0.01, "Share of bogus to let pass (stamps).", gt=0, lt=1)
+    images: Literal["all", "difference"] = setting("all", "Images to learn from (stamps).")
+    group_by: Literal["object", "object-night", "night"] = setting(
+        "object", "What a split keeps together (stamps)."
+    )
+    test_share: float | None = setting(
+        None, "Hold out this share once, in place of folds (stamps).", ge=0.05, le=0.5
+    )
+    bogus_ratio: float | None = setting(
+        None, "Keep at most this many bogus for each real; by default all (stamps).", gt=0
+    )
+    trees: int = setting(1000, "Trees in Wright et al.'s forest (stamps).", ge=1, le=10_000)
+    search: tuple[str, ...] = setting(
+        (), "Of forest, svm and mlp, those whose parameters to search in folds (stamps)."
+    )
+    search_rows: int = setting(6000, "Most rows that a search uses (stamps).", ge=100)
 
     def __post_init__(self) -> None:
         super().__post_init__()

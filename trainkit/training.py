@@ -76,6 +76,12 @@ class Trained:
         storage.save_model(self.model, folder, self.dataset)
         write_json(folder / "metrics.json", self.metrics())
 
+    def write_report(self, path: Path, workers: Workers | None = None) -> None:
+        """Write the report of this model alone."""
+        from trainkit.report.training import write_report
+
+        write_report(path, [self])
+
 
 def train(
     dataset: Dataset | PathLike,
@@ -93,16 +99,18 @@ def train(
     model, `metrics.json` and `report.html` are written to that folder.
     """
     if output is not None:
-        from trainkit.report.training import write_report
-
         with staged_folder(output, FILES, overwrite) as folder:
             trained = train(dataset, settings, seed=seed, workers=workers)
             trained.save(folder)
-            write_report(folder / "report.html", [trained])
+            trained.write_report(folder / "report.html", workers)
         return trained
 
     dataset = dataset if isinstance(dataset, Dataset) else read_dataset(dataset)
     settings, seed = settings or Training(), resolve_seed(seed)
+    if dataset.kind == "stamps":
+        from trainkit.stamps.training import train_on_stamps
+
+        return train_on_stamps(dataset, settings, seed, workers)
     settings = replace(settings, model=settings.model or "logistic")
     classifier, channel = classifier_for(dataset, settings, seed)
     rows = usable_rows(dataset, classifier, channel)
@@ -165,6 +173,10 @@ def classifier_for(dataset: Dataset, settings: Training, seed: int) -> tuple[Cla
     for name in settings.features:
         if name not in dataset.features:
             raise unknown("feature", name, dataset.features)
+    if dataset.kind == "stamps":
+        from trainkit.stamps.models import REAL_BOGUS, stamp_classifier
+
+        return stamp_classifier(settings, dataset.features, seed), REAL_BOGUS
     classifier = make_classifier(settings, settings.features or dataset.features, seed)
     return classifier, NEW_SOURCE if settings.model == "margin" else VARIABLE
 
@@ -191,6 +203,8 @@ def usable_rows(dataset: Dataset, classifier: Classifier, channel: str) -> Table
 
 def split_groups(rows: Table, settings: Training) -> Array:
     """Give the groups that a split keeps whole: for a flexible model on a grid, peak levels."""
+    if "peak" not in rows:  # Stamps.
+        return rows["group"]
     variable = rows["label"] == 1
     if settings.model not in FLEXIBLE_MODELS or np.any(rows["origin"][variable] != "simulated"):
         return rows["group"]

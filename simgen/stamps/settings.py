@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from simgen.declare import Floats, Settings, setting
+from simgen.declare import Settings, setting
 from simgen.errors import InputError, unknown
 
 CHANNELS = ("science", "template", "difference")
@@ -25,11 +25,11 @@ class StampCounts(Settings):
 class Imaging(Settings):
     """The optical survey that stamps come from."""
 
-    seeing: Floats = setting(
+    seeing: tuple[float, ...] = setting(
         (1.8, 3.4), "FWHM of the PSF, or its lowest and highest.", "pixel", ge=1.2, le=6
     )
     depth: float = setting(23.5, "Typical 5 sigma limiting magnitude.", ge=0, le=35)
-    snr: Floats = setting(
+    snr: tuple[float, ...] = setting(
         (8.0, 300.0), "Lowest and highest signal-to-noise ratio of real sources.", ge=3, le=1e4
     )
     threshold: float = setting(5.0, "Significance that a detection needs, in sigma.", ge=3, le=10)

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from simgen.cli.common import AsJson, Folder, Output, Overwrite, Seed, show, with_settings
+from simgen.errors import InputError
 from simgen.io.settings import Reading
 from simgen.parallel import Workers
+from simgen.stamps.settings import StampReading
 from trainkit.settings import Training
 
 app = typer.Typer()
@@ -20,12 +22,17 @@ ModelFolder = Annotated[Path, typer.Argument(help="Folder from `trainkit train`.
 def build(
     output: Output,
     reading: Reading,
+    stamp_reading: StampReading,
     workers: Workers,
     stable: Annotated[
         list[str] | None, typer.Option(help="Catalogue of stable sources; repeats, takes globs.")
     ] = None,
     variable: Annotated[
         list[str] | None, typer.Option(help="Catalogue of variables; repeats, takes globs.")
+    ] = None,
+    stamps: Annotated[
+        list[str] | None,
+        typer.Option(help="Labelled stamps, in place of catalogues; repeats, takes globs."),
     ] = None,
     features: Annotated[str, typer.Option(help="Features to add to the paper's four.")] = "",
     overwrite: Overwrite = False,
@@ -35,6 +42,15 @@ def build(
 
     Example: trainkit build --stable stable.h5 --variable 'sim_*.csv' -o hybrid.h5
     """
+    if stamps:
+        if stable or variable or features:
+            raise InputError("--stamps can't be joined with --stable, --variable or --features.")
+        from trainkit.stamps.building import write_stamp_set
+
+        built = write_stamp_set(
+            output, stamps, reading=stamp_reading, workers=workers, overwrite=overwrite
+        )
+        return show(built, as_json)
     from trainkit.building import write_build
 
     summary = write_build(
@@ -94,9 +110,12 @@ def refit(
 @with_settings()
 def apply(
     model: ModelFolder,
-    catalogue: Annotated[list[str], typer.Argument(help="Light curves or features; takes globs.")],
+    catalogue: Annotated[
+        list[str], typer.Argument(help="Curves, features or stamps; takes globs.")
+    ],
     output: Output,
     reading: Reading,
+    stamp_reading: StampReading,
     workers: Workers,
     all_rows: Annotated[bool, typer.Option("--all-rows", help="List stable rows too.")] = False,
     overwrite: Overwrite = False,
@@ -114,6 +133,7 @@ def apply(
         catalogue,
         all_rows=all_rows,
         reading=reading,
+        stamp_reading=stamp_reading,
         workers=workers,
         overwrite=overwrite,
     )

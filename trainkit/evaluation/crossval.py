@@ -1,6 +1,6 @@
 """A classifier fitted to all rows, and judged both on them and on rows held out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,7 @@ from simgen import table
 from simgen.parallel import Workers, parallel_map
 from simgen.streams import stream
 from simgen.table import Array, Table
-from trainkit.evaluation.metrics import Metrics, measure
+from trainkit.evaluation.metrics import Metrics, auc, measure
 from trainkit.evaluation.splits import grouped_folds
 from trainkit.models.base import Classifier
 
@@ -23,7 +23,8 @@ class Evaluation:
     ----------
     rows
         With `score`, from the classifier fitted to all of them, and `held_out_score`, from one
-        that saw nothing of the row's group.
+        that saw nothing of the row's group. `ranking` is that before the fold's own cut is taken
+        off: cuts scatter from fold to fold, which would blur a curve drawn through all of them.
     """
 
     classifier: Classifier
@@ -46,16 +47,18 @@ def evaluate(
     groups = rows["group"] if groups is None else groups
     fold = grouped_folds(groups, positive, folds, stream(seed, "folds"))
     fit = partial(_fit_without, classifier, values, positive, groups, fold)
-    unseen = np.empty(table.length(rows))
+    unseen, ranking = np.empty((2, table.length(rows)))
     # The last fit leaves out a fold that doesn't exist, so it has all the rows.
     for k, fitted in enumerate(parallel_map(fit, range(folds + 1), workers, label="training")):
         unseen[fold == k] = fitted.decision_function(values[fold == k])
+        ranking[fold == k] = unseen[fold == k] + getattr(fitted, "cut_", 0.0)
+    held_out = measure(unseen, positive, rows["group"], classifier.prevalence)
     score = fitted.decision_function(values)
     return Evaluation(
         fitted,
-        rows | {"score": score, "held_out_score": unseen},
+        rows | {"score": score, "held_out_score": unseen, "ranking": ranking},
         measure(score, positive, rows["group"], classifier.prevalence),
-        measure(unseen, positive, rows["group"], classifier.prevalence),
+        replace(held_out, auc=auc(ranking, positive)),
         folds,
     )
 

@@ -68,15 +68,26 @@ class Learner(Classifier):
 
     def _fit(self, values: Array, positive: Array, weight: float, groups: Array) -> None:
         weights = np.where(positive, weight, 1.0)
+        estimator = self._choose(values, positive, weights, groups)
+        self.unseen_ = self._out_of_fold(estimator, values, positive, weights, groups)
+        self.cut_, self.reached_ = choose_cut(
+            self.unseen_, positive, weight, self.precision, self.false_positive_rate
+        )
+        self.estimator_ = fit_weighted(estimator, values, positive, weights)
+
+    def _choose(self, values: Array, positive: Array, weights: Array, groups: Array) -> Any:
+        """Give the estimator to fit. A subclass may search for it."""
+        return self.estimator
+
+    def _out_of_fold(
+        self, estimator: Any, values: Array, positive: Array, weights: Array, groups: Array
+    ) -> Array:
         fold = grouped_folds(groups, positive, self.folds, stream(self.seed, "cut"))
         unseen = np.empty(len(values))
         for held in (fold == k for k in range(self.folds)):
-            fitted = fit_weighted(self.estimator, values[~held], positive[~held], weights[~held])
+            fitted = fit_weighted(estimator, values[~held], positive[~held], weights[~held])
             unseen[held] = raw_scores(fitted, values[held])
-        self.cut_, self.reached_ = choose_cut(
-            unseen, positive, weight, self.precision, self.false_positive_rate
-        )
-        self.estimator_ = fit_weighted(self.estimator, values, positive, weights)
+        return unseen
 
     def _score(self, values: Array) -> Array:
         return raw_scores(self.estimator_, values) - self.cut_

@@ -29,6 +29,10 @@ _CLASSES = ("SigmaThresholds", "PenalisedLogistic", "NewSourceMargin", "Learner"
 # What our estimators hold beyond the types that skops trusts by default.
 _TRUSTED = [
     "trainkit.models.learner.SoftLog",
+    "trainkit.stamps.estimators.Blend",
+    "trainkit.stamps.estimators.Committee",
+    "trainkit.stamps.estimators.KernelMachine",
+    "trainkit.stamps.estimators.Network",
     "numpy.dtype",
     "sklearn.tree._tree.Tree",
     "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",

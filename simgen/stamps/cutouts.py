@@ -1,0 +1,103 @@
+"""The one container of stamps, and its file."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from simgen import table
+from simgen.io import hdf5
+from simgen.io.output import PathLike, staged
+from simgen.table import Array, Table
+
+FORMAT = "stamps"
+
+SIZE = 31
+"""The side of every stamp in memory, in pixels. The source is on pixel `SIZE // 2`."""
+
+SMALLEST = 20
+"""The least side that a stamp can have, which is what Wright et al. use."""
+
+UNLABELLED = -1
+
+DESCRIPTION: dict[str, Any] = {
+    "source_id": "",
+    "object_id": "",
+    "label": np.int8(UNLABELLED),
+    "family": "",
+    "origin": "real",
+    "mjd": np.nan,
+    "night": np.nan,
+    "mag": np.nan,
+    "snr": np.nan,
+    "note": "",
+}
+"""The columns that describe a stamp, each with its value where nothing is known."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Stamps:
+    """Postage stamps, each centred on a detection.
+
+    Attributes
+    ----------
+    images
+        For `difference`, and where there are any `science` and `template`: float32 pixels with
+        axes (stamp, y, x), and NaN where they are masked or missing.
+    rows
+        `source_id` names the stamp, and `object_id` what it shows. `label` is 1 for real, 0 for
+        bogus and -1 if unknown. `note` says why a stamp can't be used, and is otherwise empty.
+    """
+
+    images: Table
+    rows: Table
+    meta: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return table.length(self.rows)
+
+    def __repr__(self) -> str:
+        return f"<Stamps: {len(self)} of {', '.join(self.images)}>"
+
+    def take(self, rows: Array | slice) -> "Stamps":
+        """Select stamps by index, mask or slice."""
+        return replace(self, images=table.take(self.images, rows), rows=table.take(self.rows, rows))
+
+    @classmethod
+    def concatenate(cls, blocks: Sequence["Stamps"]) -> "Stamps":
+        """Join blocks that have the same channels."""
+        images, rows = [block.images for block in blocks], [block.rows for block in blocks]
+        return cls(table.concatenate(images), table.concatenate(rows), blocks[0].meta)
+
+
+def described(known: Table) -> Table:
+    """Give all the columns of `DESCRIPTION`, from those that are known."""
+    count, rows = table.length(known), {}
+    for name, fill in DESCRIPTION.items():
+        column = known[name] if name in known else np.full(count, fill)
+        rows[name] = column.astype(str if isinstance(fill, str) else type(fill))
+    return rows
+
+
+def save_stamps(
+    blocks: Iterable[Stamps], output: PathLike, overwrite: bool, scratch: Path | None = None
+) -> Counter[str]:
+    """Write blocks of stamps, of which the first brings the provenance; count them by family."""
+    families: Counter[str] = Counter()
+    with staged(output, overwrite, scratch) as path, hdf5.create(path, FORMAT, {}) as file:
+        for block in blocks:
+            if "rows" not in file:
+                hdf5.write_meta(file, block.meta)
+            hdf5.append_table(file, "rows", block.rows)
+            hdf5.append_table(file, "images", block.images)
+            families.update(block.rows["family"].tolist())
+    return families
+
+
+def images_in(group: h5py.Group, rows: Array) -> Table:
+    """Read some scattered stamps from a file's group of images."""
+    return {name: np.array([images[row] for row in rows]) for name, images in group.items()}

@@ -1,0 +1,149 @@
+"""The cuts before and after ingest that turn detections into candidates (Wright et al. 2015)."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from simgen import table
+from simgen.association import group_positions, unit_vectors
+from simgen.errors import InputError
+from simgen.io.output import PathLike
+from simgen.io.tables import (
+    TIME_COLUMNS,
+    InputTable,
+    check_table_output,
+    frame_table,
+    read_table,
+    write_table,
+)
+from simgen.stamps.settings import Cuts
+from simgen.table import Array, Table
+
+CANDIDATE = "candidate"
+
+_ARCSEC = np.radians(1 / 3600)
+
+
+def apply_cuts(detections: Any, cuts: Cuts | None = None) -> tuple[Table, list[str]]:
+    """Give each detection an object and a `status`: candidate, or the first cut that it fails.
+
+    Before ingest, a flag rejects a detection. After it, a quality detection must be significant,
+    Gaussian and unflagged, and its object is a candidate if, at some time, the field's last few
+    observations hold enough of them, in enough filters, and close enough together.
+
+    Parameters
+    ----------
+    detections
+        A file or a DataFrame with a time, `ra`, `dec` and `snr`, and where they are known
+        `filter`, `field`, `object_id`, `xy_moments` and the flags.
+
+    Returns
+    -------
+    The table with those two columns added, and the columns for lack of which a cut was left out.
+    """
+    cuts = cuts or Cuts()
+    given = (read_table if isinstance(detections, str | os.PathLike) else frame_table)(detections)
+    absent: list[str] = []
+
+    def optional(read: Callable[[str], Array], *aliases: str) -> Array | None:
+        if name := given.find(*aliases):
+            return read(name)
+        absent.append(aliases[0])
+        return None
+
+    rows = {
+        "mjd": given.mjd(given.require("the time", *TIME_COLUMNS)),
+        "ra": given.degrees(given.require("the RA", "ra"), hours=True),
+        "dec": given.degrees(given.require("the declination", "dec", "decl")),
+        "snr": given.numbers(given.require("the significance", "snr", "significance")),
+    }
+    moments = optional(given.numbers, "xy_moments")
+    failing = {f"pre-ingest: {name}": optional(given.flags, name) for name in cuts.pre_ingest_flags}
+    failing["no time, position or snr"] = np.isnan(list(rows.values())).any(axis=0)
+    failing["post-ingest: not significant"] = rows["snr"] <= cuts.min_snr
+    failing["post-ingest: not Gaussian"] = (
+        None if moments is None else ~(moments < cuts.max_xy_moments)
+    )
+    failing |= {f"post-ingest: {n}": optional(given.flags, n) for n in cuts.post_ingest_flags}
+    failed = {why: mask for why, mask in failing.items() if mask is not None}
+    quality = ~np.any(list(failed.values()), axis=0)
+
+    filters = optional(given.text, "filter", "band", "fid")
+    rows |= {
+        "filter": np.zeros(len(given)) if filters is None else filters,
+        "object_id": _objects(given, rows, quality, cuts.radius),
+        "observation": _observations(given, rows["mjd"]),
+    }
+    reached = np.zeros(len(given), int)
+    reached[quality] = _tests_passed(table.take(rows, quality), cuts, filters is not None)
+    for stage, why in enumerate(("too few detections", "too few filters", "scattered positions")):
+        failed[f"post-ingest: {why}"] = reached == stage
+    first = np.argmax([*failed.values(), np.ones(len(given), bool)], axis=0)
+    added = {} if given.find("object_id") else {"object_id": rows["object_id"]}
+    own = {name: given.values(name) for name in given.names}
+    return own | added | {"status": np.array([*failed, CANDIDATE])[first]}, absent
+
+
+def write_cuts(
+    output: PathLike, detections: Any, cuts: Cuts | None = None, *, overwrite: bool = False
+) -> dict[str, Any]:
+    """Write the table that `apply_cuts` gives, and count its rows by status."""
+    check_table_output(output, overwrite)
+    rows, absent = apply_cuts(detections, cuts)
+    write_table(rows, output, meta={"cuts": cuts or Cuts()}, overwrite=overwrite)
+    return {
+        "output": output,
+        "detections": table.length(rows),
+        "status": dict(Counter(rows["status"].tolist()).most_common()),
+        "cuts_without_a_column": absent,
+    }
+
+
+def _objects(given: InputTable, rows: Table, quality: Array, radius: float) -> Array:
+    if name := given.find("object_id"):
+        objects = given.ids(name)
+        for row in np.flatnonzero(objects.astype(str) == ""):
+            raise InputError(f"{given.path}, row {row + 1} below the header: {name} is empty.")
+        return objects
+    return group_positions(np.where(quality, rows["ra"], np.nan), rows["dec"], radius / 3600)
+
+
+def _observations(given: InputTable, mjd: Array) -> Array:
+    """Number the times at which each field has any detection, in order."""
+    name = given.find("field")
+    field = given.coded_ids(name)[1] if name else np.zeros(len(mjd), int)
+    times = np.unique(mjd, return_inverse=True)[1]
+    # The gap keeps a window from reaching into the next field.
+    return np.unique(field * np.int64(len(mjd)) + times, return_inverse=True)[1] + field * 10**9
+
+
+def _tests_passed(rows: Table, cuts: Cuts, has_filters: bool) -> Array:
+    """Count the tests, of number, filters and scatter, that each row's object passes at best."""
+    objects = np.unique(rows["object_id"], return_inverse=True)[1]
+    order = np.lexsort((rows["observation"], objects))
+    owner, observation = objects[order], rows["observation"][order]
+    key = np.rec.fromarrays([owner, observation])
+    first = np.searchsorted(key, np.rec.fromarrays([owner, observation - cuts.window + 1]))
+    last = np.searchsorted(key, key, side="right")
+
+    def in_window(values: Array) -> Array:
+        running = np.cumsum(np.insert(values, 0, 0, axis=0), axis=0, dtype=float)
+        return running[last] - running[first]
+
+    count, names = last - first, rows["filter"][order]
+    filters = sum(in_window(names == name) > 0 for name in np.unique(names))
+    vectors = unit_vectors(rows["ra"][order], rows["dec"][order])
+    offsets = (vectors - vectors[np.searchsorted(owner, owner)]) / _ARCSEC
+    mean = in_window(offsets) / count[:, None]
+    variance = in_window((offsets**2).sum(axis=1)) / count - (mean**2).sum(axis=1)
+    passes = [
+        count >= cuts.min_detections,
+        np.broadcast_to(filters >= cuts.min_filters if has_filters else True, count.shape),
+        variance <= cuts.max_scatter**2,
+    ]
+    best = np.zeros(len(order), int)
+    np.maximum.at(best, owner, np.cumprod(passes, axis=0).sum(axis=0))
+    return best[objects]

@@ -1,0 +1,95 @@
+"""What wrong labels do, in the training set and in the test set (Wright et al., section 5.3)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from sklearn.base import clone
+
+from simgen.errors import InputError
+from simgen.parallel import Workers, parallel_map
+from simgen.streams import stream
+from simgen.table import Array, Table
+from trainkit.evaluation.merit import missed_rate
+from trainkit.evaluation.metrics import positive_weight
+from trainkit.evaluation.splits import grouped_folds
+from trainkit.models.base import Classifier
+from trainkit.models.learner import Learner, fit_weighted, raw_scores
+
+SHARES = (0.0, 0.01, 0.03, 0.06, 0.1, 0.2)
+
+_TEST_DRAWS = 20
+
+
+@dataclass(frozen=True)
+class Contamination:
+    """The share of positives that is missed at `false_positive_rate`, as labels are flipped.
+
+    Attributes
+    ----------
+    training
+        For each of `shares`, with that share of the training labels flipped and a clean test set.
+    test
+        The same for a model that had clean labels, judged on flipped ones; a mean of many draws.
+    """
+
+    shares: tuple[float, ...]
+    training: tuple[float, ...]
+    test: tuple[float, ...]
+    false_positive_rate: float
+    training_rows: int
+    test_rows: int
+
+
+def label_contamination(
+    classifier: Classifier,
+    rows: Table,
+    seed: int,
+    workers: Workers | None = None,
+    *,
+    groups: Array | None = None,
+    shares: Sequence[float] = SHARES,
+    false_positive_rate: float = 0.01,
+) -> Contamination:
+    """Flip labels at random, on either side of a grouped 75/25 split, and measure the harm.
+
+    `classifier` is unfitted, and `rows` are labelled rows that it can judge, of light curves or
+    of stamps. `groups` takes the place of their own.
+    """
+    if not all(0 <= share < 0.5 for share in shares):
+        raise InputError("the shares of labels to flip must be from 0 to below 0.5.")
+    shares = sorted({0.0, *shares})
+    values, positive = classifier.matrix(rows), rows["label"] == 1
+    groups = rows["group"] if groups is None else groups
+    test = grouped_folds(groups, positive, 4, stream(seed, "contamination split")) == 0
+    # One order of flips serves every share, so the curve is not jagged from unrelated draws.
+    luck = stream(seed, "contaminated training").random(np.count_nonzero(~test))
+    labels = [positive[~test] ^ (luck < share) for share in shares]
+    fit = partial(_test_scores, classifier, values[~test], groups[~test], values[test])
+    scores = list(parallel_map(fit, labels, workers, label="contamination"))
+    truth = positive[test]
+    draws = stream(seed, "contaminated test").random((_TEST_DRAWS, len(truth)))
+
+    def missed_with(share: float) -> float:
+        flipped = (wrong for wrong in truth ^ (draws < share) if 0 < wrong.sum() < len(wrong))
+        return float(np.mean([missed_rate(scores[0], f, false_positive_rate) for f in flipped]))
+
+    return Contamination(
+        tuple(shares),
+        tuple(missed_rate(score, truth, false_positive_rate) for score in scores),
+        tuple(map(missed_with, shares)),
+        false_positive_rate,
+        len(luck),
+        len(truth),
+    )
+
+
+def _test_scores(
+    classifier: Classifier, values: Array, groups: Array, test: Array, positive: Array
+) -> Array:
+    if not isinstance(classifier, Learner) or classifier.estimator is None:
+        return clone(classifier).fit(values, positive, groups).decision_function(test)
+    # The figure of merit needs no cut, and the folds that choose one are most of the time.
+    weights = np.where(positive, positive_weight(positive, classifier.prevalence), 1.0)
+    return raw_scores(fit_weighted(classifier.estimator, values, positive, weights), test)

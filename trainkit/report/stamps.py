@@ -1,0 +1,242 @@
+"""The report of real/bogus models that were judged on the same held-out stamps."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simgen import table
+from simgen.errors import InputError
+from simgen.io import hdf5
+from simgen.io.formats import header
+from simgen.parallel import Workers
+from simgen.stamps.cutouts import images_in
+from simgen.stamps.labels import listed
+from simgen.table import Array, Table
+from trainkit.dataset import FORMAT
+from trainkit.report import stamps_figures as figures
+from trainkit.report.contamination import contamination_section
+from trainkit.report.page import Listing, Section, picture, write_page
+from trainkit.stamps.models import DEFAULT
+from trainkit.stamps.pixels import PIXELS, SIDE
+from trainkit.stamps.training import TrainedOnStamps
+
+Models = Mapping[str, TrainedOnStamps]
+
+_GALLERY = 12
+_FIRST_DETECTIONS = 15
+
+
+def write_stamp_report(path: Path, models: Models, workers: Workers | None = None) -> None:
+    """Write the page. It leads with the first model, and studies that and any forest closely."""
+    name, first = next(iter(models.items()))
+    studied = {key: trained for key, trained in models.items() if key in (name, "forest")}
+    held, settings = first.main.held_out, first.model.settings
+    answer = (
+        f"On stamps held out of training, the {name} model keeps {held.tp:,} of "
+        f"{held.tp + held.fn:,} real detections, and passes {held.fp:,} of {held.fp + held.tn:,} "
+        "bogus ones, at a cut that was chosen without them."
+    )
+    headline = [
+        (
+            f"Missed at {_rate(entry)} false positives",
+            f"{entry['missed']:.1%}",
+            f"95% interval {_span(entry['interval'])}",
+        )
+        for entry in first.missed
+    ]
+    sections = [
+        _results(models),
+        *_searches(models),
+        *_importances(studied),
+        *_brightness(studied),
+        _families(models),
+        *_errors(first),
+        *_objects(studied),
+        *_contamination(studied, workers),
+        _inputs(first),
+    ]
+    write_page(
+        path,
+        "Real/bogus report",
+        answer,
+        sections,
+        headline=[*headline, ("Area under the ROC curve", f"{held.auc:.4f}", "held out")],
+        warnings=first.warnings,
+        provenance=header("report")
+        | {"training": settings, "seed": first.model.seed, "dataset": first.dataset.meta},
+    )
+
+
+def _rate(entry: Mapping[str, Any]) -> str:
+    return f"{100 * entry['false_positive_rate']:g}%"
+
+
+def _span(interval: tuple[float, float]) -> str:
+    return f"{100 * interval[0]:.1f} to {interval[1]:.1%}"
+
+
+def _rows(models: Models) -> dict[str, Table]:
+    return {name: trained.main.rows for name, trained in models.items()}
+
+
+def _listing(lines: list[dict[str, Any]], caption: str) -> Listing:
+    return Listing({name: [line[name] for line in lines] for name in lines[0]}, caption)
+
+
+def _results(models: Models) -> Section:
+    lines = [
+        {"Model": name, "AUC": f"{trained.main.held_out.auc:.4f}"}
+        | {
+            f"Missed at {_rate(entry)}": f"{entry['missed']:.1%} ({_span(entry['interval'])})"
+            for entry in trained.missed
+        }
+        | {
+            "Missed at its cut": f"{1 - trained.main.held_out.recall:.1%}",
+            "False positives at its cut": f"{trained.main.held_out.false_positive_rate:.2%}",
+        }
+        for name, trained in models.items()
+    ]
+    settings = next(iter(models.values())).model.settings
+    split = f"{settings.folds} folds"
+    if settings.test_share:
+        split = f"a test set of {settings.test_share:.0%}"
+    caption = (
+        f"Held out in {split}, grouped by {settings.group_by}. The missed rates at stated false "
+        "positives are read off the held-out curve, as in the paper, with 95% intervals. Each "
+        "model's own cut comes from folds within its training rows."
+    )
+    curves = figures.trade_off_curves(_rows(models), settings.false_positive_rate)
+    return Section(
+        "Results",
+        [
+            _listing(lines, caption),
+            picture(curves, "The trade-off as the cut moves. Dots mark each model's own cut."),
+            picture(figures.score_histograms(_rows(models)), "Held-out scores, less the cut."),
+        ],
+    )
+
+
+def _searches(models: Models) -> Iterator[Section]:
+    parts = [
+        _listing(trials, f"{name}: out-of-fold figures on training rows; the least missed is used.")
+        for name, trained in models.items()
+        if (trials := trained.main.classifier.describe().get("search"))
+    ]
+    if parts:
+        yield Section("Parameter search", parts)
+
+
+def _importances(models: Models) -> Iterator[Section]:
+    parts = []
+    for name, trained in models.items():
+        fitted: Any = trained.main.classifier
+        forest = fitted.estimator_.members[0] if hasattr(fitted, "members") else fitted.estimator_
+        if name == DEFAULT:
+            bars = figures.importance_bars(fitted.features, forest.trees_.feature_importances_)
+            parts.append(picture(bars, "What the morphology model's randomised trees split on."))
+        elif hasattr(forest, "estimators_") and tuple(fitted.features) == PIXELS:
+            pixels = figures.importance_map(forest.feature_importances_.reshape(SIDE, SIDE))
+            caption = "The forest's pixels; if all were equal, each would have 0.0025 (Figure 10)."
+            parts.append(picture(pixels, caption))
+    if parts:
+        yield Section("Importance", parts)
+
+
+def _brightness(models: Models) -> Iterator[Section]:
+    rows = next(iter(_rows(models).values()))
+    real = {name: rows[name][rows["label"] == 1] for name in ("mag", "snr")}
+    if known := [name for name, v in real.items() if np.any((v > 0) & np.isfinite(v))]:
+        figure = figures.missed_by_brightness(_rows(models), known)
+        caption = "Real stamps missed at each model's cut, with 68% intervals (Figure 12)."
+        yield Section("Brightness", [picture(figure, caption)])
+
+
+def _families(models: Models) -> Section:
+    families = next(iter(models.values())).families
+    lines = [
+        {"Family": family, "Stamps": counts["stamps"], "Labelled real": counts["real"]}
+        | {n: f"{t.families[family]['passed'] / counts['stamps']:.1%}" for n, t in models.items()}
+        for family, counts in sorted(families.items(), key=lambda item: -item[1]["real"])
+    ]
+    return Section("Families", [_listing(lines, "The share of each that passes a model's cut.")])
+
+
+def _errors(trained: TrainedOnStamps) -> Iterator[Section]:
+    """Show the worst mistakes, if the set's file holds its pixels."""
+    if trained.dataset.path is None:
+        return
+    rows, parts = trained.main.rows, []
+    score, order = rows["held_out_score"], np.argsort(rows["held_out_score"])
+    wrong = order[((score > 0) != (rows["label"] == 1))[order]]
+    worst = {
+        "Real stamps with the lowest scores": wrong[score[wrong] <= 0][:_GALLERY],
+        "Bogus stamps with the highest scores": wrong[score[wrong] > 0][::-1][:_GALLERY],
+    }
+    with hdf5.open_file(trained.dataset.path, FORMAT) as file:
+        for caption, chosen in worst.items():
+            if len(chosen) and "images" in file:
+                images = images_in(file["images"], rows["row"][chosen])
+                titles = [
+                    f"{rows['source_id'][n][-30:]}\n{rows['family'][n][:22]}, {score[n]:+.2f}"
+                    for n in chosen
+                ]
+                note = f"{caption}: {', '.join(images)}. Masked pixels are orange."
+                parts.append(picture(figures.gallery(images, titles), note))
+    if parts:
+        yield Section("Errors", parts)
+
+
+def _objects(models: Models) -> Iterator[Section]:
+    """Follow the best-observed real object, and look at the first detections of all."""
+    first = next(iter(models.values()))
+    rows, whole = first.main.rows, first.dataset.rows
+    timed = np.flatnonzero((rows["label"] == 1) & np.isfinite(rows["mjd"]))
+    if len(timed) == 0:
+        return
+    objects, counts = np.unique(rows["group"][timed], return_counts=True)
+    if counts.max() > 1:
+        own = timed[rows["group"][timed] == objects[counts.argmax()]]
+        figure = figures.score_over_time({n: table.take(r, own) for n, r in _rows(models).items()})
+        caption = f"The held-out detections of {rows['object_id'][own[0]]} (Figure 16)."
+        yield Section("One object over time", [picture(figure, caption)])
+    firsts = timed[np.isin(rows["row"][timed], _first_detections(whole))]
+    if len(firsts) == 0:
+        return
+    kept = {name: np.sum(r["held_out_score"][firsts] > 0) for name, r in _rows(models).items()}
+    shares = (f"{name} keeps {n:,} ({n / len(firsts):.1%})" for name, n in kept.items())
+    lowest = firsts[np.argsort(rows["held_out_score"][firsts])[:_FIRST_DETECTIONS]]
+    shown = {name: rows[name][lowest] for name in ("object_id", "family", "mag", "snr")}
+    shown |= {"mjd": np.strings.mod("%.3f", rows["mjd"][lowest])}
+    shown |= {name: r["held_out_score"][lowest] for name, r in _rows(models).items()}
+    text = f"Of {len(firsts):,} held-out first detections of real objects, {' and '.join(shares)}."
+    yield Section("First detections", [text, Listing(shown, "Those with the lowest scores.")])
+
+
+def _first_detections(rows: Table) -> Array:
+    real = np.flatnonzero(rows["label"] == 1)
+    in_time = real[np.argsort(rows["mjd"][real])]
+    return in_time[np.unique(rows["group"][in_time], return_index=True)[1]]
+
+
+def _contamination(models: Models, workers: Workers | None) -> Iterator[Section]:
+    try:
+        studies = {name: trained.contamination(workers) for name, trained in models.items()}
+    except InputError:
+        yield Section("Label contamination", ["The set has too few groups for this study."])
+    else:
+        yield contamination_section(studies)
+
+
+def _inputs(trained: TrainedOnStamps) -> Section:
+    meta = trained.dataset.meta
+    text = (
+        f"{meta['counts']['real']:,} real and {meta['counts']['bogus']:,} bogus stamps, with these "
+        f"images: {', '.join(meta['channels'])}."
+    )
+    lines = [
+        {"Left out": why, "Stamps": some["count"], "Names": listed(some["stamps"], some["count"])}
+        for why, some in meta["skipped"].items()
+    ]
+    return Section("The set", [text, _listing(lines, "")] if lines else [text])

@@ -1,0 +1,205 @@
+"""Compiled measurements of square images, with axes (stamp, y, x) and the source in the middle."""
+
+import numpy as np
+
+from simgen.compiled import kernel, vector_kernel
+from simgen.table import Array
+
+ORDERS = 5
+"""Gauss-Hermite functions along each axis."""
+
+_REACH = 7  # Pixels from the middle that a fit sees.
+_SPAN = 2 * _REACH + 1
+_NARROWEST, _WIDEST, _FARTHEST = 0.4, 3.5, 2.0
+
+
+@vector_kernel
+def standardise(images: Array) -> tuple[Array, Array]:
+    """Give images less their sky and over their noise, with 0 for NaN, and that noise.
+
+    Both start from the quartiles of a sample of the pixels, and end as clipped moments of all.
+    """
+    flat = images.reshape(len(images), -1)
+    scaled, noise = np.empty(flat.shape, np.float32), np.empty(len(flat), np.float32)
+    sample = np.empty(flat.shape[1], np.float32)
+    for n, pixels in enumerate(flat):
+        count = 0
+        for value in pixels[::13]:
+            sample[count] = value
+            count += value == value
+        sky, sigma = np.float32(0), np.float32(0)
+        if count:
+            sky = np.float32(np.median(sample[:count]))
+            sigma = np.float32(1.48 * np.median(np.abs(sample[:count] - sky)))
+        for _ in range(3):
+            # Where most pixels have one value, only the others can set the scale.
+            low, high = (np.float32(-1), 3 * sigma) if sigma > 0 else (np.float32(0), np.inf)
+            kept, total, squares = np.float32(0), np.float32(0), np.float32(0)
+            for i in range(len(pixels)):
+                offset = pixels[i] - sky
+                inside = (abs(offset) > low) & (abs(offset) < np.float32(high))
+                offset = offset if inside else np.float32(0)
+                kept += np.float32(inside)
+                total += offset
+                squares += offset * offset
+            kept = max(kept, np.float32(1))
+            if sigma > 0:
+                sky += total / kept
+            sigma = np.sqrt(squares / kept)
+        noise[n] = sigma if sigma > 0 else 1
+        for i in range(len(pixels)):
+            value = (pixels[i] - sky) / noise[n]
+            scaled[n, i] = value if value == value else 0
+    return scaled.reshape(images.shape), noise
+
+
+@kernel
+def _hermite(centre: float, width: float, out: Array) -> None:
+    """Fill `out` with the Gauss-Hermite functions, each of unit length on these pixels."""
+    for i in range(_SPAN):
+        u = (i - _REACH - centre) / width
+        out[0, i] = np.exp(-min(u * u / 2, 30.0))
+        for k in range(1, len(out)):
+            out[k, i] = u * out[k - 1, i] - ((k - 1) / 2 * out[k - 2, i] if k > 1 else 0)
+    for k in range(len(out)):
+        length = 0.0
+        for i in range(_SPAN):
+            length += out[k, i] ** 2
+        length = 1 / np.sqrt(length)
+        for i in range(_SPAN):
+            out[k, i] *= length
+
+
+@vector_kernel
+def _project(image: Array, across: Array, down: Array, out: Array) -> None:
+    first = len(image) // 2 - _REACH
+    out[:] = 0
+    for y in range(_SPAN):
+        line = image[first + y, first : first + _SPAN]
+        for i in range(len(across)):
+            total = np.float32(0)
+            for x in range(_SPAN):
+                total += line[x] * across[i, x]
+            for j in range(len(down)):
+                out[j, i] += total * down[j, y]
+
+
+@kernel
+def fit_gaussians(images: Array) -> Array:
+    """Give the x, y and sigma, in pixels, of the round Gaussian that best fits each middle.
+
+    At the best fit the first and second Gauss-Hermite terms vanish, so they give the steps.
+    """
+    fits = np.empty((len(images), 3), np.float32)
+    across, down = np.empty((3, _SPAN), np.float32), np.empty((3, _SPAN), np.float32)
+    terms = np.empty((3, 3), np.float32)
+    for n, image in enumerate(images):
+        x, y, width = 0.0, 0.0, 1.2
+        for _ in range(6):
+            _hermite(x, width, across)
+            _hermite(y, width, down)
+            _project(image, across, down, terms)
+            scale = abs(terms[0, 0]) + 1
+            dx, dy = terms[0, 1] / scale, terms[1, 0] / scale
+            growth = (terms[0, 2] + terms[2, 0]) / scale
+            x = min(max(x + width * min(max(1.2 * dx, -0.5), 0.5), -_FARTHEST), _FARTHEST)
+            y = min(max(y + width * min(max(1.2 * dy, -0.5), 0.5), -_FARTHEST), _FARTHEST)
+            width = min(max(width * (1 + min(max(0.6 * growth, -0.3), 0.4)), _NARROWEST), _WIDEST)
+        fits[n] = x, y, width
+    return fits
+
+
+@kernel
+def shapelets(images: Array, fits: Array) -> Array:
+    """Give Gauss-Hermite terms about each fit, in sigma, with axes (stamp, y order, x order)."""
+    terms = np.empty((len(images), ORDERS, ORDERS), np.float32)
+    across, down = np.empty((ORDERS, _SPAN), np.float32), np.empty((ORDERS, _SPAN), np.float32)
+    for n, image in enumerate(images):
+        _hermite(fits[n, 0], fits[n, 2], across)
+        _hermite(fits[n, 1], fits[n, 2], down)
+        _project(image, across, down, terms[n])
+    return terms
+
+
+@vector_kernel
+def residuals(images: Array, fits: Array, strength: Array) -> Array:
+    """Give what the Gaussian leaves: rms in its core and skirt, roughness, and lopsidedness."""
+    out = np.empty((len(images), 4), np.float32)
+    across, down = np.empty((1, _SPAN), np.float32), np.empty((1, _SPAN), np.float32)
+    left = np.empty((_SPAN, _SPAN), np.float32)
+    first = images.shape[1] // 2 - _REACH
+    for n, image in enumerate(images):
+        x0, y0, width = fits[n]
+        _hermite(x0, width, across)
+        _hermite(y0, width, down)
+        for y in range(_SPAN):
+            for x in range(_SPAN):
+                left[y, x] = image[first + y, first + x] - strength[n] * down[0, y] * across[0, x]
+        core = skirt = rough = uneven = core_area = skirt_area = 1e-6
+        scale = 1 / (1.5 * width + 0.7) ** 2
+        for y in range(1, _SPAN - 1):
+            for x in range(1, _SPAN - 1):
+                r2 = ((x - _REACH - x0) ** 2 + (y - _REACH - y0) ** 2) * scale
+                near, far = max(1 - r2 / 2, 0), max(1 - abs(r2 - 3) / 2.5, 0)
+                value = left[y, x]
+                around = left[y - 1, x] + left[y + 1, x] + left[y, x - 1] + left[y, x + 1]
+                core += near * value**2
+                skirt += far * value**2
+                rough += (near + far) * (4 * value - around) ** 2 / 20
+                uneven += (near + far) * (value - left[_SPAN - 1 - y, _SPAN - 1 - x]) ** 2 / 2
+                core_area += near
+                skirt_area += far
+        both = core_area + skirt_area
+        out[n] = core / core_area, skirt / skirt_area, rough / both, uneven / both
+    return np.sqrt(out)
+
+
+@vector_kernel
+def rings(images: Array, order: Array, edges: Array) -> Array:
+    """Give each ring's mean, scatter, lowest and highest value, with axes (which, ring, stamp).
+
+    Ring k holds the pixels `order[edges[k]:edges[k + 1]]`.
+    """
+    out = np.empty((4, len(edges) - 1, len(images)), np.float32)
+    for n, pixels in enumerate(images.reshape(len(images), -1)):
+        for k in range(len(edges) - 1):
+            total = squares = 0.0
+            low = high = pixels[order[edges[k]]]
+            for index in order[edges[k] : edges[k + 1]]:
+                value = pixels[index]
+                total += value
+                squares += value * value
+                low, high = min(low, value), max(high, value)
+            count = edges[k + 1] - edges[k]
+            out[0, k, n] = total / count
+            out[1, k, n] = np.sqrt(max(squares / count - (total / count) ** 2, 0))
+            out[2, k, n], out[3, k, n] = low, high
+    return out
+
+
+@vector_kernel
+def texture(images: Array) -> Array:
+    """Give the correlation of neighbours along x and y, and the strongest column and row.
+
+    Pixels are clipped at 3 sigma, so that these describe the background and not the source.
+    """
+    size = images.shape[1]
+    out = np.empty((len(images), 4), np.float32)
+    clipped, columns = np.empty((size, size), np.float32), np.empty(size, np.float32)
+    for n, image in enumerate(images):
+        columns[:] = 0
+        row = np.float32(0)
+        for y in range(size):
+            total = np.float32(0)
+            for x in range(size):
+                clipped[y, x] = min(max(image[y, x], np.float32(-3)), np.float32(3))
+                columns[x] += clipped[y, x]
+                total += clipped[y, x]
+            row = max(row, abs(total))
+        flat = clipped.ravel()
+        across = down = np.float32(0)
+        for i in range(len(flat) - size):
+            across += flat[i] * flat[i + 1]
+            down += flat[i] * flat[i + size]
+        out[n] = across / size**2, down / size**2, np.abs(columns).max() / size, row / size
+    return out

@@ -1,0 +1,182 @@
+"""The real/bogus models that can be asked for by name."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import ParameterGrid
+
+from simgen.errors import InputError, unknown
+from simgen.streams import stream
+from simgen.table import Array
+from trainkit.evaluation.merit import missed_rate
+from trainkit.evaluation.metrics import auc, choose_cut
+from trainkit.models.learner import Learner
+from trainkit.settings import Training
+from trainkit.stamps.estimators import Blend, Committee, KernelMachine, Network
+from trainkit.stamps.pixels import PIXELS
+
+REAL_BOGUS = "real_bogus"
+DEFAULT = "morphology"
+MEMBERS = ("forest", "svm", "mlp")
+ENSEMBLES = ("vote", "mean", "stacked")
+MODELS = (DEFAULT, *MEMBERS, *ENSEMBLES)
+
+GRIDS: dict[str, dict[str, list[Any]]] = {
+    "forest": {"max_features": [10, 25, 50], "min_samples_leaf": [1, 2, 4]},
+    "svm": {"C": [3.0, 30.0], "gamma": [0.003, 0.01, 0.03]},
+    "mlp": {"hidden_layer_sizes": [25, 100, 200], "alpha": [0.3, 3.0]},
+}
+
+_SEARCH_TREES = 100
+
+
+class StampLearner(Learner):
+    """A `Learner` that may first search a grid for the fewest missed detections, in its folds.
+
+    Parameters
+    ----------
+    grid
+        Values to try for the estimator's parameters, on about `search_rows` of the rows.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        features: Sequence[str],
+        false_positive_rate: float = 0.01,
+        prevalence: float | None = None,
+        seed: int = 0,
+        grid: dict[str, list[Any]] | None = None,
+        search_rows: int = 6000,
+    ) -> None:
+        super().__init__(estimator, features, None, false_positive_rate, prevalence, seed=seed)
+        self.grid = grid
+        self.search_rows = search_rows
+
+    def describe(self) -> dict[str, Any]:
+        """Name the fitted estimator, and give its cut and what any search found."""
+        return {
+            "estimator": " ".join(repr(self.estimator_).split()),
+            "cut": self.cut_,
+            "search": self.trials_ or None,
+        }
+
+    def plain(self) -> Learner:
+        """Give the fitted model without the means of its making, as it is stored."""
+        rate = self.false_positive_rate
+        learner = Learner(self.estimator_, self.features, None, rate, self.prevalence)
+        learner.estimator_, learner.cut_, learner.reached_ = self.estimator_, self.cut_, True
+        return learner.mark_fitted()
+
+    def _choose(self, values: Array, positive: Array, weights: Array, groups: Array) -> Any:
+        self.trials_: list[dict[str, Any]] = []
+        if not self.grid:
+            return self.estimator
+        names, group = np.unique(groups, return_inverse=True)
+        share = self.search_rows / len(values)
+        rows = (stream(self.seed, "search").random(len(names)) < share)[group]
+        sample = values[rows], positive[rows], weights[rows], groups[rows]
+        trial = clone(self.estimator)
+        if isinstance(trial, RandomForestClassifier):
+            trial.set_params(n_estimators=min(trial.n_estimators, _SEARCH_TREES))
+        for parameters in ParameterGrid(self.grid):
+            score = self._out_of_fold(trial.set_params(**parameters), *sample)
+            missed = missed_rate(score, positive[rows], self.false_positive_rate)
+            self.trials_.append(parameters | {"missed": missed, "auc": auc(score, positive[rows])})
+        best = min(self.trials_, key=lambda tried: (tried["missed"], -tried["auc"]))
+        return clone(self.estimator).set_params(**{name: best[name] for name in self.grid})
+
+
+class Ensemble(StampLearner):
+    """The paper's three models together. The rule and the cut see only out-of-fold scores.
+
+    Parameters
+    ----------
+    members
+        Learners. Any that is a scikit-learn `FrozenEstimator` was fitted to these same rows.
+    rule
+        vote, mean or stacked.
+    """
+
+    def __init__(
+        self,
+        members: list[Any],
+        rule: str,
+        false_positive_rate: float = 0.01,
+        prevalence: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(None, members[0].features, false_positive_rate, prevalence, seed)
+        self.members = members
+        self.rule = rule
+
+    def describe(self) -> dict[str, Any]:
+        """Give the rule, its cut, and the members."""
+        members = dict(zip(MEMBERS, (member.describe() for member in self.members_), strict=True))
+        return {"estimator": self.rule, "cut": self.cut_, "members": members}
+
+    def _fit(self, values: Array, positive: Array, weight: float, groups: Array) -> None:
+        self.members_ = [clone(member).fit(values, positive, groups) for member in self.members]
+        unseen = [member.unseen_ for member in self.members_]
+        links = [_link(member, positive) for member in self.members_]
+        committee = Committee([member.estimator_ for member in self.members_], links)
+        rate = self.false_positive_rate
+        if self.rule == "vote":
+            committee.cuts, self.cut_ = [np.array([member.cut_]) for member in self.members_], 0.0
+        elif self.rule == "mean":
+            self.cut_, _ = choose_cut(committee.combine(unseen), positive, weight, None, rate)
+        else:
+            stacker = Learner(KernelMachine(), MEMBERS, None, rate, self.prevalence, seed=self.seed)
+            stacker.fit(committee.hypotheses(unseen), positive, groups)
+            committee.stacker, self.cut_ = stacker.estimator_, stacker.cut_
+        self.estimator_ = committee
+
+
+def _link(member: Any, positive: Array) -> list[float] | None:
+    """Fit Platt's sigmoid to the out-of-fold scores of a member that gives no probability."""
+    if hasattr(member.estimator_, "predict_proba"):
+        return None
+    sigmoid = LogisticRegression().fit(member.unseen_[:, None], positive)
+    return [sigmoid.coef_.item(), sigmoid.intercept_.item()]
+
+
+def stamp_classifier(settings: Training, features: Sequence[str], seed: int) -> StampLearner:
+    """Make the unfitted classifier that `settings` names, for a set that has these features."""
+    name = settings.model or DEFAULT
+    if name not in MODELS:
+        raise unknown("model for stamps", name, MODELS)
+    for searched in set(settings.search) - set(MEMBERS):
+        raise unknown("model to search", searched, MEMBERS)
+    if settings.precision or settings.target != "variable" or settings.sigma_eta is not None:
+        raise InputError(
+            "precision, target and sigma_eta are for light curves; stamps are cut at a "
+            "false_positive_rate."
+        )
+    shared = settings.false_positive_rate, settings.prevalence, seed
+    if name == DEFAULT:
+        start = "difference_" if settings.images == "difference" else ""
+        chosen = [f for f in features if f.startswith(start) and not f.startswith("pixel_")]
+        return StampLearner(Blend(seed % 2**32), settings.features or tuple(chosen), *shared)
+    members = {
+        member: StampLearner(
+            _paper_estimator(member, settings.trees, seed % 2**32),
+            settings.features or PIXELS,
+            *shared,
+            GRIDS[member] if member in settings.search else None,
+            settings.search_rows,
+        )
+        for member in MEMBERS
+    }
+    return members[name] if name in MEMBERS else Ensemble(list(members.values()), name, *shared)
+
+
+def _paper_estimator(name: str, trees: int, seed: int) -> Any:
+    if name == "forest":
+        return RandomForestClassifier(trees, max_features=25, min_samples_leaf=1, random_state=seed)
+    if name == "svm":
+        return KernelMachine(3.0, 0.01)
+    return Network(100, "logistic", solver="lbfgs", alpha=3.0, max_iter=200, random_state=seed)

@@ -1,0 +1,21 @@
+"""The features of Wright et al.: the difference image's central pixels themselves."""
+
+import numpy as np
+
+from simgen.table import Array, Table
+
+SIDE = 20
+PIXELS = tuple(f"pixel_{y:02d}_{x:02d}" for y in range(SIDE) for x in range(SIDE))
+
+
+def pixels(difference: Array) -> Table:
+    """Give sign(x) ln(1 + |x| / sigma) for the central 20 x 20 pixels, with 0 in place of NaN.
+
+    Sigma is the standard deviation of those pixels. `difference` has axes (stamp, y, x).
+    """
+    first = difference.shape[1] // 2 - SIDE // 2
+    window = difference[:, first : first + SIDE, first : first + SIDE].reshape(-1, SIDE**2)
+    values = np.where(np.isnan(window), np.float32(0), window)
+    sigma = values.std(axis=1, keepdims=True, dtype=float).astype(np.float32)
+    scaled = np.copysign(np.log1p(np.abs(values) / np.where(sigma > 0, sigma, 1)), values)
+    return dict(zip(PIXELS, np.ascontiguousarray(scaled.T), strict=True))
