@@ -13,6 +13,10 @@ from simgen.table import Array
 _BRIGHT_SNR = 20
 _FEWEST_BRIGHT = 10
 _TRAP_EXPIRY = 10
+_LEAST_COVERAGE = 0.3
+_ERRORS = {"flux_err", "peak_flux_err", "local_rms"}
+
+UNRECORDED = 255
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,7 @@ class Hosts:
     curves
         The catalogue, whose measurements also have `level` (their band's median flux), `sigma`
         (their significance), `noise` (the rms to which that refers) and `seen` (found blindly).
+        Epochs in which a source was too faint to be recorded have rows too, of kind `UNRECORDED`.
     gain, floor
         For each epoch: its flux scale, and the typical quoted error.
     quoted_fraction, scatter_fraction
@@ -33,6 +38,10 @@ class Hosts:
         The catalogue's own, or else the significance at which its sources are first found.
     max_forced
         The most forced fits in a row that its pipeline makes.
+    looks_back
+        Whether it records forced fits or upper limits before a source's first detection.
+    kinds
+        The kinds of measurement that it holds.
     """
 
     curves: LightCurves
@@ -42,6 +51,7 @@ class Hosts:
     scatter_fraction: float
     threshold: float
     max_forced: int
+    looks_back: bool
     kinds: frozenset[int]
 
 
@@ -73,24 +83,22 @@ def study_hosts(curves: LightCurves) -> Hosts:
     gain = np.nan_to_num(gain, nan=1.0)
     residual = np.abs(flux - gain[epoch] * level)
 
-    noise = measured.get("local_rms", error)
-    if "local_rms" not in measured and "det_sigma" in measured:
-        # Fits that fail at low significance spoil peak / det_sigma, so only its scale is used.
-        sure = measured["det_sigma"] > _BRIGHT_SNR / 2
-        if sure.any():
-            noise = error * np.nanmedian(flux[sure] / error[sure] / measured["det_sigma"][sure])
-    noise = np.where(noise > 0, noise, floor[epoch])
+    noise = _local_noise(curves, np.where(np.isnan(error), floor[epoch], error))
     sigma = measured.get("det_sigma", measured.get("peak_flux", flux) / noise)
     threshold, seen = _blind_detections(curves, sigma)
     known = {"level": level, "sigma": sigma, "noise": noise, "seen": seen}
+    max_forced, studied = _longest_run(~seen, run), replace(curves, measurements=measured | known)
+    if not _looks_back(curves):
+        studied = _with_unrecorded(studied, floor, threshold, max_forced)
     return Hosts(
-        curves=replace(curves, measurements=measured | known),
+        curves=studied,
         gain=gain,
         floor=floor,
         quoted_fraction=_growth(error / floor[epoch], snr),
         scatter_fraction=_growth(residual / floor[epoch], snr),
         threshold=threshold,
-        max_forced=_longest_run(~seen, run),
+        max_forced=max_forced,
+        looks_back=_looks_back(curves),
         kinds=frozenset(np.unique(measured["kind"]).tolist()),
     )
 
@@ -118,9 +126,10 @@ def remeasure(
         np.hypot(floor, fraction * (level + change)) / np.hypot(floor, fraction * level)
         for fraction in (hosts.scatter_fraction, hosts.quoted_fraction)
     )
-    limit = kind == UPPER_LIMIT
-    # Under an upper limit nothing was measured, so there the noise is drawn.
-    flux = np.where(limit, noise * rng.standard_normal(len(limit)), new["flux"])
+    # Where nothing was measured the noise is drawn, within the fact that the host went unseen.
+    limit = kind >= UPPER_LIMIT
+    drawn = np.where(kind == UNRECORDED, gain * level, 0) + noise * rng.standard_normal(len(kind))
+    flux = np.where(limit, np.minimum(drawn, 0.95 * hosts.threshold * noise), new["flux"])
     shift = gain * change + (flux - gain * level) * (scatter - 1)
     sigma = (np.where(limit, flux / noise, sigma) + shift / noise) / quoted
     above = sigma >= hosts.threshold
@@ -132,19 +141,79 @@ def remeasure(
         np.divide(new["peak_flux"], flux, out=compact, where=(shift < 0) & (flux > 5 * floor))
         new["peak_flux"] = np.where(limit, flux, new["peak_flux"]) + shift * compact
     new["flux"] = flux + shift
-    for name in new.keys() & {"flux_err", "peak_flux_err", "local_rms"}:
+    for name in new.keys() & _ERRORS:
         new[name] = new[name] * quoted
     if "det_sigma" in new:
         new["det_sigma"] = sigma
 
     # A catalogue that doesn't flag its forced fits would not flag these.
     unseen = FORCED if FORCED in hosts.kinds else max(hosts.kinds, default=BLIND)
-    new["kind"] = np.where(seen == was_seen, kind, np.where(seen, BLIND, unseen)).astype(np.uint8)
+    unchanged = (seen == was_seen) & (kind != UNRECORDED)
+    new["kind"] = np.where(unchanged, kind, np.where(seen, BLIND, unseen)).astype(np.uint8)
     for name in new.keys() & {"flux", "peak_flux"}:
         new[name][new["kind"] == UPPER_LIMIT] = np.nan
     possible = replace(copies, measurements=new)
-    everywhere = copies.policy == "vast" or UPPER_LIMIT in hosts.kinds
-    return _judged(possible.where(recorded(possible, seen, everywhere, hosts.max_forced)))
+    return _judged(possible.where(recorded(possible, seen, hosts.looks_back, hosts.max_forced)))
+
+
+def _local_noise(curves: LightCurves, error: Array) -> Array:
+    """Give the rms that detection refers to, which a quoted error may exceed by some factor."""
+    measured = curves.measurements
+    if "local_rms" in measured:
+        return np.where(measured["local_rms"] > 0, measured["local_rms"], error)
+    snr = measured.get("peak_flux", measured["flux"]) / error
+    # Fits that fail at low significance spoil peak / det_sigma, so only its scale is used.
+    if (sure := (measured.get("det_sigma", 0 * snr) > _BRIGHT_SNR / 2) & (snr > 0)).any():
+        return error * np.median(snr[sure] / measured["det_sigma"][sure])
+    blind = (measured["kind"] == BLIND) & (snr > 0)
+    # The faintest blind detections lie at the threshold, unless forced fits hide among them.
+    if curves.threshold and blind.any() and (curves.policy is None or not blind.all()):
+        return error * min(1, np.quantile(snr[blind], 0.002) / curves.threshold)
+    return error
+
+
+def _looks_back(curves: LightCurves) -> bool:
+    """Say whether the pipeline records something before a source's first detection."""
+    return curves.policy == "vast" or bool(np.any(curves.measurements["kind"] == UPPER_LIMIT))
+
+
+def _with_unrecorded(
+    curves: LightCurves, floor: Array, threshold: float, max_forced: int
+) -> LightCurves:
+    """Add rows for the epochs in which a brighter source would have been found.
+
+    Those are the epochs before a source's first, or with no forced fits, all that it lacks. One
+    in which the host should itself have been seen can't have covered it.
+    """
+    measured, (source, offsets) = curves.measurements, curves.by_band()
+    source, start = source[np.diff(offsets) > 0], offsets[:-1][np.diff(offsets) > 0]
+    bounds, mjd = curves.pointings(), curves.epochs["mjd"]
+    pointing = np.searchsorted(bounds, measured["epoch"][start], "right") - 1
+    counts = np.diff(bounds)[pointing]
+    if curves.offsets[-1] < _LEAST_COVERAGE * counts.sum():  # A mosaic: most images lie elsewhere.
+        return curves
+    run = np.repeat(np.arange(len(source)), counts)
+    epoch = np.arange(len(run)) + (bounds[pointing] - offsets_of(counts)[:-1])[run]
+    keys = curves.owner * len(mjd) + measured["epoch"]
+    new_keys = source[run] * len(mjd) + epoch
+    first = np.full(len(curves), np.inf)
+    np.minimum.at(first, source, mjd[measured["epoch"][start]])
+    like = start[run]
+    depth = floor[epoch] / floor[measured["epoch"][like]]
+    wanted = (mjd[epoch] < first[source[run]]) if max_forced else ~np.isin(new_keys, keys)
+    wanted &= measured["level"][like] < (threshold + 3) * measured["noise"][like] * depth
+    added = table.take(measured, like[wanted])
+    for name in added.keys() & {"noise", *_ERRORS}:
+        added[name] = added[name] * depth[wanted]
+    added["epoch"][:], added["kind"][:], added["seen"][:] = epoch[wanted], UNRECORDED, False
+    keys = np.r_[keys, new_keys[wanted]]
+    return replace(
+        curves,
+        measurements=table.take(
+            table.concatenate([measured, added]), np.argsort(keys, kind="stable")
+        ),
+        offsets=offsets_of(np.bincount(keys // len(mjd), minlength=len(curves))),
+    )
 
 
 def _judged(curves: LightCurves) -> LightCurves:
@@ -186,9 +255,10 @@ def _blind_detections(curves: LightCurves, sigma: Array) -> tuple[float, Array]:
     if blind.all():
         blind = ~(sigma < threshold)
     # Whatever started a curve counts as a detection, or the host itself would not be recorded.
-    looks_back = curves.policy == "vast" or (curves.measurements["kind"] == UPPER_LIMIT).any()
     unexplained = np.bincount(owner, blind, len(curves)) == 0
-    return threshold, blind | ((mjd == first[owner]) & (unexplained[owner] | (not looks_back)))
+    return threshold, blind | (
+        (mjd == first[owner]) & (unexplained[owner] | (not _looks_back(curves)))
+    )
 
 
 def _longest_run(forced: Array, run: Array) -> int:

@@ -29,7 +29,7 @@ _TIMES = ("t0", "duration", "period")
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Implantation(Plan):
-    """A plan of injections into hosts. Times count from each host's first measurement.
+    """A plan of injections into hosts. Times count from the first epoch that covers the host.
 
     Attributes
     ----------

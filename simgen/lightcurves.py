@@ -123,6 +123,12 @@ class LightCurves:
         source = np.insert(np.arange(len(self)), owner[inside] + 1, owner[inside])
         return source, np.insert(self.offsets, owner[inside] + 1, changes[inside])
 
+    def pointings(self) -> Array:
+        """Give the offsets of the runs of epochs that share a field and a band."""
+        keys = [self.epochs[name] for name in ("field", "band") if name in self.epochs]
+        changes = np.any([key[1:] != key[:-1] for key in keys], axis=0)
+        return np.r_[0, np.flatnonzero(changes) + 1, table.length(self.epochs)]
+
     @staticmethod
     def concatenate(blocks: Sequence["LightCurves"]) -> "LightCurves":
         """Join blocks of sources that share one table of epochs."""

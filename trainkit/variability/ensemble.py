@@ -9,7 +9,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from simgen import table
 from simgen.hosts import group_medians
 from simgen.lightcurves import LightCurves
 from simgen.table import Array, Table
@@ -44,9 +43,7 @@ class Ensemble:
     @classmethod
     def of(cls, curves: LightCurves, eta: Array) -> "Ensemble":
         """Study real curves, given the `eta` of each of their sources and bands."""
-        keys = [curves.epochs[name] for name in ("field", "band") if name in curves.epochs]
-        changes = np.any([key[1:] != key[:-1] for key in [*keys, 0 * curves.epochs["mjd"]]], axis=0)
-        bounds = np.r_[0, np.flatnonzero(changes) + 1, table.length(curves.epochs)]
+        bounds = curves.pointings()
         points = _Points(curves, bounds)
         noise = group_medians(points.error, points.epoch, bounds[-1])
         references = []
