@@ -8,10 +8,8 @@ import numpy as np
 from simgen.table import Array
 from trainkit.evaluation.metrics import choose_cut, shortfall
 from trainkit.models.base import Classifier
+from trainkit.models.newton import newton_logistic
 from trainkit.settings import PAPER_FEATURES, PREVALENCE
-
-_MOST_STEPS = 200
-_TOLERANCE = 1e-10
 
 
 class PenalisedLogistic(Classifier):
@@ -80,7 +78,7 @@ class PenalisedLogistic(Classifier):
 
     def _fit(self, values: Array, positive: Array, weight: float, groups: Array) -> None:
         design = self._design(values)
-        theta = newton_logistic(design, positive, np.where(positive, weight, 1.0), self.penalty)
+        theta = newton_logistic(design, positive, weight, self.penalty)
         self.intercept_, self.coef_ = float(theta[0]), theta[1:]
         self.cut_, self.reached_ = 0.0, True
         if self.precision is not None:
@@ -88,30 +86,3 @@ class PenalisedLogistic(Classifier):
 
     def _score(self, values: Array) -> Array:
         return np.r_[self.intercept_ - self.cut_, self.coef_] @ self._design(values)
-
-
-def newton_logistic(design: Array, positive: Array, weights: Array, penalty: float) -> Array:
-    """Minimise the penalised loss by Newton's method, halving any step that overshoots."""
-    ridge = np.r_[0, np.full(len(design) - 1, penalty)]
-    signed = design * np.where(positive, -1.0, 1.0)
-
-    def evaluate(theta: Array) -> tuple[float, Array]:
-        """Give the loss, and each row's probability of the wrong class."""
-        wrong = theta @ signed
-        small = np.exp(-np.abs(wrong))
-        loss = weights @ (np.maximum(wrong, 0) + np.log1p(small)) + ridge @ theta**2 / 2
-        return loss, np.where(wrong > 0, 1, small) / (1 + small)
-
-    theta = np.zeros(len(design))
-    theta[0] = np.log(weights[positive].sum() / weights[~positive].sum())
-    loss, miss = evaluate(theta)
-    for _ in range(_MOST_STEPS):
-        gradient = signed @ (weights * miss) + ridge * theta
-        hessian = (signed * (weights * miss * (1 - miss))) @ signed.T + np.diag(ridge)
-        step = np.linalg.lstsq(hessian, gradient)[0]
-        if gradient @ step < _TOLERANCE * (1 + loss):
-            return theta - step
-        while (trial := evaluate(theta - step))[0] > loss:
-            step /= 2
-        theta, (loss, miss) = theta - step, trial
-    return theta

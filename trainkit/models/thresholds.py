@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from simgen.compiled import kernel
 from simgen.errors import InputError
 from simgen.table import Array
 from trainkit.evaluation.metrics import ROUNDING
@@ -75,20 +76,28 @@ class SigmaThresholds(Classifier):
         }
 
     def _usable(self, values: Array) -> Array:
-        return np.all((values > 0) & (values < np.inf), axis=1)
+        eta, v = values.T
+        return (np.minimum(eta, v) > 0) & (np.maximum(eta, v) < np.inf)
 
     def _fit(self, values: Array, positive: Array, weight: float, groups: Array) -> None:
         if (self.sigma_eta is None) != (self.sigma_v is None):
             raise InputError("fixed cuts need both sigma_eta and sigma_v.")
-        stable = np.log10(values.T[:, ~positive])
+        stable = np.log10(values.T.compress(~positive, axis=1))
         self.mean_, self.std_ = stable.mean(axis=1), stable.std(axis=1)
         if not self.std_.all():
             raise InputError("the stable sources all have the same eta or V; more are needed.")
         levels = self._levels(values)
-        tp, fp = counts_above(levels[:, positive]), counts_above(levels[:, ~positive])
-        self.recall_map_ = tp / positive.sum()
-        with np.errstate(invalid="ignore"):
-            self.precision_map_ = tp / (tp + fp / weight)
+        passing = np.minimum(*levels) > 0
+        eta, v = np.searchsorted(SIGMAS, levels.compress(passing, axis=1)) - 1
+        order = np.argsort(-eta)
+        self.precision_map_, self.recall_map_ = _maps(
+            eta[order],
+            v[order],
+            positive[passing][order],
+            positive.sum(),
+            float(weight),
+            len(SIGMAS),
+        )
         if self.sigma_eta is None:
             self.sigma_, self.reached_ = self.choose(self.precision, self.recall)
         else:
@@ -97,15 +106,13 @@ class SigmaThresholds(Classifier):
     def choose(self, precision: float, recall: float) -> tuple[Array, bool]:
         """Pick the pair of sigmas from the fitted maps, and say whether it reaches `precision`."""
         precisions, recalls = self.precision_map_.ravel(), self.recall_map_.ravel()
-        cells = np.flatnonzero(precisions >= precision - ROUNDING)
+        precision, recall = float(precision), float(recall)
+        cells = _nearest(precisions, recalls, precision - ROUNDING, precision, recall)
         reached = len(cells) > 0
         if not reached:
             attained = np.nan_to_num(precisions)
-            cells, recall = np.flatnonzero(attained >= attained.max() - ROUNDING), 1.0
-        distance = (np.nan_to_num(precisions[cells]) - precision) ** 2 + (
-            recalls[cells] - recall
-        ) ** 2
-        tied = np.array(np.divmod(cells[distance <= distance.min() * (1 + ROUNDING)], len(SIGMAS)))
+            cells = _nearest(attained, recalls, attained.max() - ROUNDING, precision, 1.0)
+        tied = np.array(np.divmod(cells, len(SIGMAS)))
         middle = ((tied - tied.mean(axis=1, keepdims=True)) ** 2).sum(axis=0).argmin()
         return SIGMAS[tied[:, middle]], reached
 
@@ -116,10 +123,39 @@ class SigmaThresholds(Classifier):
         return np.minimum(*(self._levels(values) - self.sigma_[:, np.newaxis]))
 
 
-def counts_above(levels: Array) -> Array:
-    """Count, for every pair of `SIGMAS`, the sources above both. `levels` is (2, source)."""
-    size = len(SIGMAS)
-    # A source that passes k cuts goes in bin size - k, so a running sum counts it k times.
-    eta, v = size - np.searchsorted(SIGMAS, levels[:, (levels > 0).all(axis=0)])
-    counts = np.bincount(eta * size + v, minlength=size**2).reshape(size, size)
-    return counts.cumsum(axis=0, out=counts).cumsum(axis=1, out=counts)[::-1, ::-1]
+@kernel
+def _maps(
+    eta: Array, v: Array, positive: Array, variables: int, weight: float, size: int
+) -> tuple[Array, Array]:
+    """Give precision and recall from the last cuts that each source passes, in falling `eta`."""
+    precision, recall = np.empty((size, size)), np.empty((size, size))
+    tp, fp, source = np.zeros(size), np.zeros(size), 0
+    arrivals = np.zeros((2, size), np.int64)
+    for row in range(size - 1, -1, -1):
+        while source < len(eta) and eta[source] == row:
+            arrivals[int(positive[source]), v[source]] += 1
+            source += 1
+        stable = variable = 0
+        for column in range(size - 1, -1, -1):
+            stable, variable = stable + arrivals[0, column], variable + arrivals[1, column]
+            fp[column], tp[column] = stable, variable
+        for column in range(size):
+            precision[row, column] = tp[column] / (tp[column] + fp[column] / weight)
+            recall[row, column] = tp[column] / variables
+    return precision, recall
+
+
+@kernel
+def _nearest(
+    precisions: Array, recalls: Array, least: float, precision: float, recall: float
+) -> Array:
+    """List the cells that tie as nearest to the aim, of those with a precision of `least`."""
+    cells, count, best = np.empty(len(precisions), np.int32), 0, np.inf
+    for cell in range(len(precisions)):
+        distance = (precisions[cell] - precision) ** 2 + (recalls[cell] - recall) ** 2
+        if precisions[cell] >= least and distance <= best * (1 + ROUNDING):
+            if distance * (1 + ROUNDING) < best:
+                count, best = 0, distance
+            cells[count] = cell
+            count += 1
+    return cells[:count]
