@@ -1,5 +1,105 @@
-"""Commands."""
+"""Commands that measure what a search misses, and how far a model can be trusted."""
+
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from simgen.cli.common import AsJson, Folder, Overwrite, Plugin, Seed, changes, show, with_settings
+from simgen.errors import InputError
+from simgen.parallel import Workers
+from simgen.settings import Detection, Noise, Survey
+from trainkit.evaluation.settings import Binning, Check, Mapped, Matching, Sampling, Validating
+from trainkit.settings import Training
+
 app = typer.Typer()
+
+
+@app.command()
+@with_settings("fields")
+def completeness(
+    context: typer.Context,
+    output: Folder,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RECIPE] [CURVES.h5]...",
+            help="A recipe (by default the paper's survey), or light curves with their truth.",
+        ),
+    ] = None,
+    model: Annotated[Path | None, typer.Option(help="Folder from `trainkit train`.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(help="An earlier completeness.json; exit 1 if this run is worse.")
+    ] = None,
+    truth: Annotated[Path | None, typer.Option(help="What another pipeline was given.")] = None,
+    detections: Annotated[Path | None, typer.Option(help="What that pipeline found.")] = None,
+    *,
+    matching: Matching,
+    check: Check,
+    binning: Binning,
+    sampling: Sampling,
+    mapped: Mapped,
+    survey: Survey,
+    noise: Noise,
+    detection: Detection,
+    workers: Workers,
+    seed: Seed = None,
+    plugin: Plugin = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the recovered fraction against SNR, and test it against a baseline.
+
+    Options override the recipe.
+
+    Example: trainkit completeness -o now --baseline before/completeness.json
+    """
+    from simgen.registry import load_plugin
+    from trainkit.evaluation.completeness import completeness
+
+    curves = [name for name in inputs or () if name.lower().endswith((".h5", ".hdf5"))]
+    recipes = [name for name in inputs or () if name not in curves]
+    if len(recipes) > 1:
+        raise InputError(f"give one recipe, not {' and '.join(recipes)}; light curves end in .h5.")
+    tables = (matching, check, binning, sampling, mapped, survey, noise, detection)
+    result = completeness(
+        *recipes,
+        curves=curves,
+        truth=truth,
+        detections=detections,
+        model=model,
+        baseline=baseline,
+        output=output,
+        seed=seed,
+        families=load_plugin(plugin),
+        workers=workers,
+        overwrite=overwrite,
+        **{key: value for part in tables for key, value in changes(context, part).items()},
+    )
+    show({"report": output / "report.html"} | result.summary(), as_json)
+    if not result.passed:
+        raise typer.Exit(1)
+
+
+@app.command()
+@with_settings("target", "folds")
+def validate(
+    dataset: Annotated[Path, typer.Argument(help="File from `trainkit build`.")],
+    output: Folder,
+    settings: Training,
+    suite: Validating,
+    workers: Workers,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Test a model on grouped 60/30/10 splits: learning curve, lambda curve and repeats.
+
+    Example: trainkit validate hybrid.h5 --model logistic -o validation
+    """
+    from trainkit.evaluation.validation import validate
+
+    result = validate(
+        dataset, settings, suite, output=output, seed=seed, workers=workers, overwrite=overwrite
+    )
+    show(result.summary() | {"report": output / "report.html"}, as_json)

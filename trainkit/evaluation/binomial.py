@@ -1,0 +1,132 @@
+"""Statistics of counts: recovered fractions, their intervals, and whether two of them differ."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from simgen.table import Array, Table
+
+CONFIDENCE = 0.95
+
+
+def binomial_interval(
+    recovered: ArrayLike, injected: ArrayLike, confidence: float = CONFIDENCE
+) -> tuple[Array, Array]:
+    """Give the Clopper-Pearson interval of a fraction, whose coverage is at least `confidence`.
+
+    Examples
+    --------
+    >>> [round(float(bound), 3) for bound in binomial_interval(9, 10)]
+    [0.555, 0.997]
+    """
+    k, n, tail = np.asarray(recovered, float), np.asarray(injected, float), (1 - confidence) / 2
+    low = np.where(k > 0, special.betaincinv(np.maximum(k, 1), n - k + 1, tail), 0.0)
+    high = np.where(k < n, special.betaincinv(k + 1, np.maximum(n - k, 1), 1 - tail), 1.0)
+    return low, high
+
+
+def poisson_interval(found: int, confidence: float = CONFIDENCE) -> tuple[float, float]:
+    """Give Garwood's interval of a Poisson mean; with none found, the one-sided upper limit."""
+    if found == 0:
+        return 0.0, float(-np.log1p(-confidence))
+    tail = (1 - confidence) / 2
+    low, high = special.gammaincinv([found, found + 1], [tail, 1 - tail])
+    return float(low), float(high)
+
+
+def binned_recovery(
+    values: ArrayLike, recovered: ArrayLike, edges: ArrayLike, confidence: float = CONFIDENCE
+) -> Table:
+    """Give the recovered fraction of injections in bins of any quantity.
+
+    Parameters
+    ----------
+    values, recovered
+        For each injection, the quantity, and whether it was recovered.
+    edges
+        Rising edges, as `numpy.histogram` takes them. Values outside them are not counted.
+
+    Returns
+    -------
+    For each bin: `injected`, `recovered`, `fraction` (NaN where it is empty), `low` and `high`.
+    """
+    values, edges = np.asarray(values), np.asarray(edges)
+    injected = np.histogram(values, edges)[0]
+    found = np.histogram(values[np.asarray(recovered, bool)], edges)[0]
+    low, high = binomial_interval(found, injected, confidence)
+    fraction = found / np.where(injected > 0, injected, np.nan)
+    return {
+        "injected": injected,
+        "recovered": found,
+        "fraction": fraction,
+        "low": low,
+        "high": high,
+    }
+
+
+def crossing(
+    snr: Array, recovered: Array, injected: Array, level: float
+) -> tuple[float | None, float | None, float | None]:
+    """Give the SNR at which the recovered fraction first rises to `level`, and its bounds.
+
+    The rising part of the curve is made monotonic, and interpolated in probit against log SNR.
+    The bounds are where the ends of the binomial intervals cross. Each is None where the bins
+    don't bracket it.
+    """
+    low, high = binomial_interval(recovered, injected)
+    rising = slice(len(low) - low[::-1].argmax())
+    snr, injected = snr[rising], injected[rising]
+    fraction = recovered[rising] / injected
+    best, least, most = (
+        _first_crossing(snr, _isotonic(curve, injected), injected, level)
+        for curve in (fraction, high[rising], low[rising])
+    )
+    return (None, None, None) if best is None else (best, least, most)
+
+
+def _isotonic(values: Array, weights: Array) -> Array:
+    """Fit a non-decreasing sequence by least squares, in the max-min form of Barlow et al."""
+    total, weight = np.r_[0, np.cumsum(values * weights)], np.r_[0, np.cumsum(weights)]
+    first, last = np.triu_indices(len(values))
+    means = np.full((len(values), len(values)), -np.inf)
+    means[first, last] = (total[last + 1] - total[first]) / (weight[last + 1] - weight[first])
+    return np.minimum.accumulate(means[:, ::-1], axis=1)[:, ::-1].max(axis=0)
+
+
+def _first_crossing(snr: Array, fraction: Array, injected: Array, level: float) -> float | None:
+    above = int(np.searchsorted(fraction, level))
+    if above in (0, len(fraction)):
+        return None
+    pair = slice(above - 1, above + 1)
+    # A fraction of 0 or 1 has no probit; it stands for one within a count of that.
+    edge = np.minimum(0.5 / (injected[pair] + 1), min(level, 1 - level) / 2)
+    probit = special.ndtri(np.clip(fraction[pair], edge, 1 - edge))
+    return float(np.exp(np.interp(special.ndtri(level), probit, np.log(snr[pair]))))
+
+
+def rise_sigma(
+    before: tuple[Array, Array], after: tuple[Array, Array], shift: float = 0.0, scale: float = 1.0
+) -> Array:
+    """Test whether a binomial probability has risen to more than `scale` times itself + `shift`.
+
+    `before` and `after` are each (events, trials). The result is the root of twice the log
+    likelihood ratio, a one-sided Gaussian deviate; it is zero where the fractions are within
+    the allowance.
+    """
+    counts = np.array(np.broadcast_arrays(*before, *after), float)
+    beyond = counts[2] / counts[3] > scale * counts[0] / counts[1] + shift + 1e-12
+    k0, n0, k1, n1 = counts[:, beyond]
+    # On the edge of the allowance the log likelihood is concave, so bisect its slope.
+    low, high = np.zeros(len(k0)), np.full(len(k0), (1 - shift) / scale)
+    for _ in range(44):
+        p0 = (low + high) / 2
+        p1 = scale * p0 + shift
+        rising = (k0 - n0 * p0) * p1 * (1 - p1) + scale * (k1 - n1 * p1) * p0 * (1 - p0) > 0
+        low, high = np.where(rising, p0, low), np.where(rising, high, p0)
+    sigma = np.zeros(beyond.shape)
+    sigma[beyond] = np.sqrt(np.maximum(_deviance(k0, n0, p0) + _deviance(k1, n1, p1), 0))
+    return sigma
+
+
+def _deviance(k: Array, n: Array, p: Array) -> Array:
+    return 2 * (special.rel_entr(k, n * p) + special.rel_entr(n - k, n * (1 - p)))

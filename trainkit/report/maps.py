@@ -1,0 +1,89 @@
+"""Maps of completeness, and of the limits that they imply, as figures and as a table."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+
+from simgen import table
+from simgen.table import Array, Table
+from trainkit.evaluation.results import Completeness, Implied, Map
+from trainkit.report import style
+from trainkit.report.page import Picture, Section, picture
+
+_AXES = {"quiescent": "quiescent flux (Jy)", "duration": "duration or period (d)"}
+
+
+def map_table(maps: list[Map]) -> Table:
+    """Give a row for each cell of each map."""
+    parts = []
+    for one in maps:
+        peak, level = (a.ravel() for a in np.meshgrid(one.peak, one.levels, indexing="ij"))
+        empty = np.full(len(peak), np.nan)
+        rows = {key: np.full(len(peak), getattr(one, key)) for key in ("family", "stage", "axis")}
+        rows |= {"peak": peak, "quiescent": empty, "duration": empty, one.axis: level}
+        rows["injected"] = np.full(len(peak), one.injected)
+        cells = {"fraction": one.fraction, "control_time": one.control_time}
+        for name in ("density", "rate") if one.density else ():
+            for key, suffix in (("value", ""), ("low", "_low"), ("high", "_high")):
+                cells[name + suffix] = getattr(getattr(one, name), key, None)
+        rows |= {k: empty if v is None else np.array(v, float).ravel() for k, v in cells.items()}
+        parts.append(table.take(rows, np.isfinite(rows["fraction"])))
+    return table.concatenate(parts)
+
+
+def map_sections(result: Completeness) -> list[Section]:
+    """Draw the maps of the last stage that every source can reach, and their limits."""
+    if not result.maps:
+        return []
+    stage = "selected" if "selected" in result.stages else "detected"
+    settings = result.recipe["maps"]
+    fractions: list[str | Picture] = [
+        f"Events come at random times within the survey. These are the shares {stage}; "
+        "maps.csv has every stage."
+    ]
+    limits: list[str | Picture] = []
+    for axis, label in _AXES.items():
+        maps = [one for one in result.maps if (one.stage, one.axis) == (stage, axis)]
+        if maps:
+            figure = _figure(
+                maps, [one.fraction for one in maps], Normalize(0, 1), f"share {stage}"
+            )
+            fractions.append(picture(figure, f"Completeness over peak flux and {label}."))
+        kind, unit = ("rate", "deg⁻² d⁻¹") if axis == "duration" else ("density", "deg⁻²")
+        implied: dict[int, Implied] = {n: i for n, m in enumerate(maps) if (i := getattr(m, kind))}
+        values = np.array(
+            [i.value if settings["found"] else i.high for i in implied.values()], float
+        )
+        if np.isfinite(values).any():
+            what = kind if settings["found"] else f"95% upper limit on the {kind}"
+            norm = LogNorm(np.nanmin(values), np.nanmax(values) * 1.01)
+            figure = _figure([maps[n] for n in implied], values, norm, f"{what} ({unit})")
+            caption = f"The {what}, from {settings['found']} found in {settings['area']:g} deg²."
+            limits.append(picture(figure, f"{caption} Blank cells are unconstrained."))
+    sections = [Section("Maps", fractions), Section("Densities and rates", limits)]
+    return [section for section in sections if section.parts]
+
+
+def _figure(maps: list[Map], values: Any, norm: Normalize, label: str) -> Figure:
+    columns = min(len(maps), 4 if len(maps) > 6 else 3)
+    rows = -(-len(maps) // columns)
+    figure, axes = style.panels(rows, columns, 2.3 * rows + 0.7, squeeze=False, sharey=True)
+    for ax, one, cells in zip(axes.flat, maps, values, strict=False):
+        colours = "viridis_r" if isinstance(norm, LogNorm) else "viridis"
+        image = ax.imshow(np.array(cells, float), colours, norm, origin="lower", aspect="auto")
+        ax.set_xticks(*_ticks(one.levels))
+        ax.set_yticks(*_ticks(one.peak))
+        ax.set_title(style.literal(one.family), fontsize=11)
+    for ax in axes.flat[len(maps) :]:
+        ax.remove()
+    figure.supxlabel(_AXES[maps[0].axis], fontsize=11)
+    figure.supylabel("peak flux (Jy)", fontsize=11)
+    figure.colorbar(image, ax=axes.flat[: len(maps)], label=label)
+    return figure
+
+
+def _ticks(levels: list[float]) -> tuple[Array, list[str]]:
+    at = np.unique(np.linspace(0, len(levels) - 1, 4).round().astype(int))
+    return at, [f"{float(f'{levels[n]:.2g}'):g}" for n in at]

@@ -1,0 +1,121 @@
+"""The validation report, after Figures 14 to 16 of Rowlinson et al. (2019)."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from simgen.table import Array
+from trainkit.report import style
+from trainkit.report.page import Listing, Section, picture, write_page
+
+if TYPE_CHECKING:
+    from trainkit.evaluation.validation import Point, Spread, Validation
+
+_COLOURS = {"training": style.BLUE, "validation": style.GREEN}
+
+
+def write_report(path: Path, result: "Validation") -> None:
+    """Write the page."""
+    splits, unseen = len(result.counts["test"]), result.scores["validation"]
+    band = (
+        f"Lines are means over {result.settings['curve_repeats']} splits; bands hold 95% of them."
+    )
+    scores = result.scores.values()
+    columns: dict[str, Any] = {"part": list(result.scores), "rows": [round(s.rows) for s in scores]}
+    columns |= {k: [_text(getattr(s, k)) for s in scores] for k in ("error", "precision", "recall")}
+    repeats = picture(
+        _repeats(result), "The error, (FP + FN) / rows, on each split (the paper's Figure 16)."
+    )
+    sizes = [point.training.rows for point in result.learning_curve]
+    learning = picture(
+        _errors(sizes, result.learning_curve, "training rows"),
+        f"Where the curves have met, more rows won't help (the paper's Figure 15). {band}",
+    )
+    sections = [
+        Section("Repeated splits", [Listing(columns, "Means, and 95% of the splits."), repeats]),
+        Section("Learning curve", [learning]),
+    ]
+    if result.lambda_curve:
+        penalties = [point.asked["penalty"] for point in result.lambda_curve]
+        figure = _errors(penalties, result.lambda_curve, "lambda")
+        if result.settings["penalty"]:
+            figure.axes[0].axvline(result.settings["penalty"], color=style.BLACK, ls=":")
+        caption = f"The penalty in use is dotted (the paper's Figure 14). {band}"
+        sections.append(Section("Lambda curve", [picture(figure, caption)]))
+    if result.asked_and_attained:
+        caption = "Each point is a mean over splits, for one request. The dotted line is equality."
+        drawn = picture(_attained(result.asked_and_attained), caption)
+        sections.append(Section("Asked and attained", [drawn]))
+    write_page(
+        path,
+        f"Validation: {result.model}",
+        f"Over {splits:,} random 60/30/10 splits that keep each source on one side, the model "
+        f"misclassifies {unseen.error.mean:.3%} of the validation rows, and "
+        f"{result.scores['training'].error.mean:.3%} of those that it was trained on.",
+        sections,
+        headline=[
+            (f"Validation {name}", f"{spread.mean:.3g}", f"{spread.low:.3g} to {spread.high:.3g}")
+            for name in ("error", "precision", "recall")
+            if (spread := getattr(unseen, name)).mean is not None
+        ],
+        warnings=result.warnings,
+        provenance={k: getattr(result, k) for k in ("dataset", "settings", "seed", "versions")},
+    )
+
+
+def _text(spread: "Spread") -> str | None:
+    if spread.mean is None:
+        return None
+    return f"{spread.mean:.3g} ({spread.low:.3g} to {spread.high:.3g})"
+
+
+def _along(points: list["Point"], part: str, name: str) -> Array:
+    """Give the mean, low and high of one score, each along a curve."""
+    spreads = [getattr(getattr(point, part), name) for point in points]
+    return np.array([[s.mean, s.low, s.high] for s in spreads], float).T
+
+
+def _repeats(result: "Validation") -> Figure:
+    figure, (series, spread) = style.panels(1, 2, 3.4, width_ratios=(4, 1), sharey=True)
+    errors = {part: result.errors(part) for part in _COLOURS}
+    # Whole numbers of errors in each bin, or the histogram would be a comb.
+    for part, values in errors.items():
+        step = 1 / result.scores[part].rows
+        step *= max(1, round(np.ptp(values) / step / 25))
+        bins = np.arange(values.min() - 0.5 / result.scores[part].rows, values.max() + step, step)
+        series.plot(np.arange(len(values)) + 1, values, ".", ms=4, color=_COLOURS[part], label=part)
+        spread.hist(
+            values, bins, density=True, orientation="horizontal", color=_COLOURS[part], alpha=0.6
+        )
+    series.set(xlabel="split", ylabel="error", ylim=(0, None))
+    series.legend(ncols=2, loc="lower right")
+    spread.set_xticks([])
+    return figure
+
+
+def _errors(x: list[float], points: list["Point"], label: str) -> Figure:
+    figure, ax = style.panels(height=3.6)
+    for part, colour in _COLOURS.items():
+        mean, low, high = _along(points, part, "error")
+        ax.fill_between(x, low, high, color=colour, alpha=0.2, lw=0)
+        ax.plot(x, mean, color=colour, marker=".", label=part)
+    ax.set(xscale="log", xlabel=label, ylabel="error")
+    ax.set_ylim(bottom=0)
+    ax.legend()
+    return figure
+
+
+def _attained(points: list["Point"]) -> Figure:
+    figure, axes = style.panels(1, 2, 3.8)
+    for ax, name in zip(axes, ("precision", "recall"), strict=True):
+        against = name if name in points[0].asked else "precision"
+        asked = [point.asked[against] for point in points]
+        for part, colour in _COLOURS.items():
+            ax.plot(asked, _along(points, part, name)[0], "o", ms=4, color=colour, label=part)
+        if against == name:
+            ax.plot([min(asked), 1], [min(asked), 1], ":", color=style.BLACK)
+        ax.set(xlabel=f"{against} asked", ylabel=f"{name} attained")
+    axes[0].legend()
+    return figure
