@@ -114,7 +114,7 @@ def _objects(given: InputTable, rows: Table, quality: Array, radius: float) -> A
 def _observations(given: InputTable, mjd: Array) -> Array:
     """Number the times at which each field has any detection, in order."""
     name = given.find("field")
-    field = given.coded_ids(name)[1] if name else np.zeros(len(mjd), int)
+    field = given.coded_ids(name).codes if name else np.zeros(len(mjd), int)
     times = np.unique(mjd, return_inverse=True)[1]
     # The gap keeps a window from reaching into the next field.
     return np.unique(field * np.int64(len(mjd)) + times, return_inverse=True)[1] + field * 10**9

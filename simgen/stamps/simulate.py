@@ -111,7 +111,7 @@ def _block(imaging: Imaging, seed: int, task: tuple[str, int, int]) -> Block:
 
 def _detections(dice: Dice, imaging: Imaging, real: bool) -> Iterator[Detected]:
     """Yield detections without end, object by object, each with the number of its `first`."""
-    shares: dict[Any, float] = TRANSIENTS if real else ARTEFACTS  # type: ignore[assignment]
+    shares: dict[Any, float] = TRANSIENTS if real else ARTEFACTS
     kinds, limits, made = list(shares), np.cumsum(list(shares.values())), 0
     while True:
         kind = kinds[np.searchsorted(limits, dice.between(0, limits[-1]))]

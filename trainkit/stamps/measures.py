@@ -11,77 +11,89 @@ ORDERS = 5
 _REACH = 7  # Pixels from the middle that a fit sees.
 _SPAN = 2 * _REACH + 1
 _NARROWEST, _WIDEST, _FARTHEST = 0.4, 3.5, 2.0
+_MOST_CLIPS = 20
+_SIGMA_PER_SPREAD = 1.2946  # For Gaussian noise that is clipped at 2.5 sigma.
+
+
+@vector_kernel
+def _clipped(pixels: Array, sky: np.float32, limit: np.float32) -> tuple[np.float32, np.float32]:
+    """Give the mean and the mean absolute offset from `sky` of the pixels within `limit` of it."""
+    kept = total = spread = np.float32(0)
+    for i in range(len(pixels)):
+        offset = pixels[i] - sky
+        inside = abs(offset) <= limit  # Never for NaN.
+        offset = offset if inside else np.float32(0)
+        kept += np.float32(1) if inside else np.float32(0)
+        total += offset
+        spread += abs(offset)
+    kept = max(kept, np.float32(1))
+    return sky + total / kept, spread / kept
 
 
 @vector_kernel
 def standardise(images: Array) -> tuple[Array, Array]:
     """Give images less their sky and over their noise, with 0 for NaN, and that noise.
 
-    Both start from the quartiles of a sample of the pixels, and end as clipped moments of all.
+    Both come from clipping at 2.5 sigma until they settle, which needs no sorting.
     """
     flat = images.reshape(len(images), -1)
     scaled, noise = np.empty(flat.shape, np.float32), np.empty(len(flat), np.float32)
-    sample = np.empty(flat.shape[1], np.float32)
-    for n, pixels in enumerate(flat):
-        count = 0
-        for value in pixels[::13]:
-            sample[count] = value
-            count += value == value
-        sky, sigma = np.float32(0), np.float32(0)
-        if count:
-            sky = np.float32(np.median(sample[:count]))
-            sigma = np.float32(1.48 * np.median(np.abs(sample[:count] - sky)))
-        for _ in range(3):
-            # Where most pixels have one value, only the others can set the scale.
-            low, high = (np.float32(-1), 3 * sigma) if sigma > 0 else (np.float32(0), np.inf)
-            kept, total, squares = np.float32(0), np.float32(0), np.float32(0)
-            for i in range(len(pixels)):
-                offset = pixels[i] - sky
-                inside = (abs(offset) > low) & (abs(offset) < np.float32(high))
-                offset = offset if inside else np.float32(0)
-                kept += np.float32(inside)
-                total += offset
-                squares += offset * offset
-            kept = max(kept, np.float32(1))
-            if sigma > 0:
-                sky += total / kept
-            sigma = np.sqrt(squares / kept)
-        noise[n] = sigma if sigma > 0 else 1
+    for n in range(len(flat)):
+        pixels, out = flat[n], scaled[n]
+        sky, _ = _clipped(pixels, np.float32(0), np.float32(np.inf))
+        sky, spread = _clipped(pixels, sky, np.float32(np.inf))
+        for _ in range(_MOST_CLIPS):
+            before = spread
+            sky, spread = _clipped(pixels, sky, np.float32(2.5 * _SIGMA_PER_SPREAD) * spread)
+            if spread == 0 or spread > 0.99 * before:
+                spread = spread if spread > 0 else before
+                break
+        noise[n] = _SIGMA_PER_SPREAD * spread if spread > 0 else 1
+        scale = np.float32(1) / noise[n]
         for i in range(len(pixels)):
-            value = (pixels[i] - sky) / noise[n]
-            scaled[n, i] = value if value == value else 0
+            value = (pixels[i] - sky) * scale
+            out[i] = value if value == value else np.float32(0)
     return scaled.reshape(images.shape), noise
 
 
-@kernel
+@vector_kernel
 def _hermite(centre: float, width: float, out: Array) -> None:
     """Fill `out` with the Gauss-Hermite functions, each of unit length on these pixels."""
+    step = 1 / width
+    start = (-_REACH - centre) * step
+    # Along a Gaussian the ratio of neighbours changes by a fixed factor, which saves exponentials.
+    value, ratio = np.exp(-start * start / 2), np.exp(-step * (start + step / 2))
+    factor = np.exp(-step * step)
     for i in range(_SPAN):
-        u = (i - _REACH - centre) / width
-        out[0, i] = np.exp(-min(u * u / 2, 30.0))
-        for k in range(1, len(out)):
-            out[k, i] = u * out[k - 1, i] - ((k - 1) / 2 * out[k - 2, i] if k > 1 else 0)
+        u, below, term = start + i * step, 0.0, value if value > 1e-12 else 0.0
+        for k in range(len(out)):
+            out[k, i] = term
+            below, term = term, u * term - k / 2 * below
+        value *= ratio
+        ratio *= factor
     for k in range(len(out)):
-        length = 0.0
+        length = np.float32(0)
         for i in range(_SPAN):
-            length += out[k, i] ** 2
-        length = 1 / np.sqrt(length)
+            length += out[k, i] * out[k, i]
+        length = np.float32(1) / np.sqrt(length)
         for i in range(_SPAN):
             out[k, i] *= length
 
 
 @vector_kernel
 def _project(image: Array, across: Array, down: Array, out: Array) -> None:
-    first = len(image) // 2 - _REACH
-    out[:] = 0
-    for y in range(_SPAN):
-        line = image[first + y, first : first + _SPAN]
+    first, sums = len(image) // 2 - _REACH, np.empty(_SPAN, np.float32)
+    for j in range(len(down)):
+        sums[:] = 0
+        for y in range(_SPAN):
+            weight = down[j, y]
+            for x in range(_SPAN):
+                sums[x] += weight * image[np.uint32(first + y), np.uint32(first + x)]
         for i in range(len(across)):
             total = np.float32(0)
             for x in range(_SPAN):
-                total += line[x] * across[i, x]
-            for j in range(len(down)):
-                out[j, i] += total * down[j, y]
+                total += sums[x] * across[i, x]
+            out[j, i] = total
 
 
 @kernel
@@ -105,6 +117,8 @@ def fit_gaussians(images: Array) -> Array:
             x = min(max(x + width * min(max(1.2 * dx, -0.5), 0.5), -_FARTHEST), _FARTHEST)
             y = min(max(y + width * min(max(1.2 * dy, -0.5), 0.5), -_FARTHEST), _FARTHEST)
             width = min(max(width * (1 + min(max(0.6 * growth, -0.3), 0.4)), _NARROWEST), _WIDEST)
+            if abs(dx) + abs(dy) + abs(growth) < 0.02:
+                break
         fits[n] = x, y, width
     return fits
 

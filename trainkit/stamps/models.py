@@ -27,8 +27,8 @@ MODELS = (DEFAULT, *MEMBERS, *ENSEMBLES)
 
 GRIDS: dict[str, dict[str, list[Any]]] = {
     "forest": {"max_features": [10, 25, 50], "min_samples_leaf": [1, 2, 4]},
-    "svm": {"C": [3.0, 30.0], "gamma": [0.003, 0.01, 0.03]},
-    "mlp": {"hidden_layer_sizes": [25, 100, 200], "alpha": [0.3, 3.0]},
+    "svm": {"C": [3.0, 10.0], "gamma": [0.005, 0.01, 0.02]},
+    "mlp": {"hidden_layer_sizes": [25, 100, 200], "alpha": [0.3, 1.0]},
 }
 
 _SEARCH_TREES = 100
@@ -179,4 +179,4 @@ def _paper_estimator(name: str, trees: int, seed: int) -> Any:
         return RandomForestClassifier(trees, max_features=25, min_samples_leaf=1, random_state=seed)
     if name == "svm":
         return KernelMachine(3.0, 0.01)
-    return Network(100, "logistic", solver="lbfgs", alpha=3.0, max_iter=200, random_state=seed)
+    return Network(100, "logistic", solver="lbfgs", alpha=1.0, max_iter=200, random_state=seed)
