@@ -4,6 +4,14 @@ from .candidates import apply as apply
 from .candidates import write_candidates as write_candidates
 from .dataset import Dataset as Dataset
 from .dataset import read_dataset as read_dataset
+from .evaluation.baseline import compare as compare
+from .evaluation.baseline import read_completeness as read_completeness
+from .evaluation.completeness import completeness as completeness
+from .evaluation.results import Completeness as Completeness
+from .evaluation.settings import CompletenessRecipe as CompletenessRecipe
+from .evaluation.settings import Validating as Validating
+from .evaluation.validation import Validation as Validation
+from .evaluation.validation import validate as validate
 from .feature_table import features as features
 from .models.logistic import PenalisedLogistic as PenalisedLogistic
 from .models.margin import NewSourceMargin as NewSourceMargin

@@ -70,6 +70,13 @@ def run(
     if not isinstance(recipe, Recipe):
         path = find_recipe(recipe)
         content, data = read_toml(path), data or path.parent
+        if content.get("kind") == "completeness":
+            from trainkit.evaluation.completeness import completeness
+
+            found = completeness(
+                path, output=output, seed=seed, workers=workers, overwrite=overwrite
+            )
+            return found.summary() | {"report": Path(output) / "report.html"}
         if content.get("kind") == "stamps":
             from trainkit.stamps.running import StampRecipe, run_stamps
 
