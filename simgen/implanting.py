@@ -19,7 +19,7 @@ from simgen.lightcurves import LightCurves
 from simgen.parallel import Workers
 from simgen.registry import choose_families, known_families, parameters_of
 from simgen.settings import Variability
-from simgen.streams import resolve_seed, stream
+from simgen.streams import power_law, resolve_seed, stream
 from simgen.survey import epoch_times
 from simgen.table import Array, Table
 from simgen.truth import DAY, Truth, truth_columns
@@ -134,7 +134,7 @@ class Implantation(Plan):
         code = np.where(scintillates, len(names) - 1, rng.integers(len(names) - 1, size=size))
         gap = span / np.maximum(self._extent["epochs"][host] - 1, 1)
         longest = settings.max_duration or np.maximum(span, settings.min_duration or 0)
-        shortest = settings.min_duration or np.minimum(gap, longest)
+        shortest = settings.min_duration or np.minimum(gap / np.where(scintillates, 4, 1), longest)
         duration = shortest * (longest / shortest) ** rng.random(size)
         ratio = settings.max_amplitude / (settings.min_amplitude or 1) or 1
         drawn = {"t0": span * rng.random(size), "phase": rng.random(size)}
@@ -143,7 +143,8 @@ class Implantation(Plan):
             "family": names[code],
             "peak": np.zeros(size),
             "quiescent": np.zeros(size),
-            "amplitude": settings.min_amplitude * ratio ** rng.random(size),
+            "amplitude": settings.min_amplitude
+            * power_law(rng, settings.amplitude_slope, 1, ratio, size),
             "transient": ~scintillates & (rng.random(size) < settings.transient_fraction),
         }
         # Every block needs the same columns, whichever families it happens to draw.

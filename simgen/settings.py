@@ -138,11 +138,17 @@ class Variability(Settings):
     )
     min_amplitude: float = setting(0.1, "Lowest (peak - quiescent) / quiescent.", ge=0)
     max_amplitude: float = setting(10.0, "Highest (peak - quiescent) / quiescent.", ge=0)
+    amplitude_slope: float = setting(
+        -1.5, "Slope of dN/d(amplitude); small changes are the commonest.", ge=-10, le=10
+    )
     transient_fraction: float = setting(
         0.15, "Share of `types` with no quiescent flux, which appear and vanish.", ge=0, le=1
     )
     min_duration: float | None = setting(
-        None, "Shortest duration or period; by default the host's mean gap.", "d", gt=0
+        None,
+        "Shortest duration or period; by default the host's mean gap (scintillation: a quarter).",
+        "d",
+        gt=0,
     )
     max_duration: float | None = setting(
         None, "Longest duration or period; by default the host's span.", "d", gt=0
