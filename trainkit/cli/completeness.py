@@ -82,7 +82,7 @@ def completeness(
 
 
 @app.command()
-@with_settings("target", "folds")
+@with_settings("target", "folds", "test_share", "bogus_ratio")
 def validate(
     dataset: Annotated[Path, typer.Argument(help="File from `trainkit build`.")],
     output: Folder,

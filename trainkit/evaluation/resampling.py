@@ -13,7 +13,7 @@ from simgen.table import Array
 from trainkit.models.base import Classifier
 
 PARTS = ("training", "validation", "test")
-TRAINING, VALIDATION = 0.6, 0.3
+TRAINING, TEST = 0.6, 0.1
 
 # Of each class: what the inner folds of a flexible model need, and what a split needs to give that.
 _LEAST_TRAINING_GROUPS = 3
@@ -34,9 +34,10 @@ class Splitter:
 
     def __init__(self, groups: Array, positive: Array, seed: int) -> None:
         self.seed, self.group = seed, np.unique(groups, return_inverse=True)[1]
-        has_positive = np.bincount(self.group, positive) > 0
-        self.strata = np.flatnonzero(~has_positive), np.flatnonzero(has_positive)
-        if (fewest := min(map(len, self.strata))) < _LEAST_GROUPS:
+        has = np.array([np.bincount(self.group, rows) > 0 for rows in (~positive, positive)])
+        kinds = has[0] & ~has[1], has[1] & ~has[0], has[0] & has[1]
+        self.strata = [np.flatnonzero(kind) for kind in kinds]
+        if (fewest := has.sum(axis=1).min()) < _LEAST_GROUPS:
             raise InputError(
                 f"a 60/30/10 split needs at least {_LEAST_GROUPS} independent sources of each "
                 f"class, and one class has {fewest}; add sources."
@@ -50,11 +51,9 @@ class Splitter:
         rng, part = stream(self.seed, "split", split), np.empty(sum(map(len, self.strata)), np.int8)
         for stratum in self.strata:
             size = len(stratum)
-            training, test = (
-                round(TRAINING * size),
-                max(1, round((1 - TRAINING - VALIDATION) * size)),
-            )
-            used = max(_LEAST_TRAINING_GROUPS, round(share * training))
+            training = round(TRAINING * size)
+            test = min(size - training, max(1, round(TEST * size)))
+            used = min(training, max(_LEAST_TRAINING_GROUPS, round(share * training)))
             sizes = [used, training - used, size - training - test, test]
             part[rng.permutation(stratum)] = np.repeat([0, -1, 1, 2], sizes)
         return part[self.group]

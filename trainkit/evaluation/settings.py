@@ -48,10 +48,6 @@ class Sampling(Settings):
         1.0, "Factor on every image's rms, and so on the detection limit.", ge=1e-6, le=1e6
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_order(self, "min_snr", "max_snr")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Mapped(Settings):
@@ -70,12 +66,6 @@ class Mapped(Settings):
         None, "Sky that every epoch covers, for densities and rates.", "deg2", gt=0, le=41_253
     )
     found: int = setting(0, "Transients that the real survey found; 0 gives upper limits.", ge=0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_order(self, "min_duration", "max_duration")
-        if self.found and self.area is None:
-            raise InputError("a rate needs the area as well as the number found; give area.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +115,14 @@ class CompletenessRecipe(Settings):
     maps: Mapped = field(default_factory=Mapped)
     matching: Matching = field(default_factory=Matching)
     check: Check = field(default_factory=Check)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Checked here, because one of a pair may come from the file and the other from an option.
+        require_order(self.sampling, "min_snr", "max_snr")
+        require_order(self.maps, "min_duration", "max_duration")
+        if self.maps.found and self.maps.area is None:
+            raise InputError("a rate needs the area as well as the number found; give area.")
 
     def changed(self, **settings: Any) -> "CompletenessRecipe":
         """Give a copy with some settings changed, whichever table each belongs to."""

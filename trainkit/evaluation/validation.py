@@ -14,11 +14,13 @@ from simgen.parallel import Workers
 from simgen.resume import Run, resumable
 from simgen.table import Array
 from trainkit.dataset import Dataset, read_dataset
+from trainkit.evaluation.contamination import Contamination, label_contamination
 from trainkit.evaluation.metrics import rates
-from trainkit.evaluation.resampling import PARTS, Resampler, Splitter, Trial
+from trainkit.evaluation.resampling import PARTS, TRAINING, Resampler, Splitter, Trial
 from trainkit.evaluation.settings import Validating
-from trainkit.models.kinds import FLEXIBLE_MODELS, MOST_SVM_ROWS
+from trainkit.models.kinds import MOST_SVM_ROWS, PAPER_MODELS
 from trainkit.settings import Training
+from trainkit.stamps.splits import stamp_groups
 from trainkit.training import classifier_for, split_groups, usable_rows
 
 FORMAT = "validation"
@@ -28,6 +30,7 @@ PENALTIES = np.logspace(-5, 5, 21)
 ASKED = (0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 
 _FEWEST_ROWS = 10
+_LEVELS_HELD_OUT = "Whole peak levels were held out, since a flexible model can memorise a grid."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +85,7 @@ class Validation:
     learning_curve: list[Point]
     lambda_curve: list[Point]
     asked_and_attained: list[Point]
+    contamination: Contamination
     counts: dict[str, list[tuple[int, int, int, int]]]
     warnings: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -121,15 +125,17 @@ def validate(
     The repeated splits show whether a result hangs on one training set (the paper's Figure 16),
     the learning curve whether more rows would help (Figure 15), and the lambda curve whether the
     penalty matters (Figure 14). Precisions and recalls from 0.7 to 0.95 are also asked for, and
-    compared with those attained. With `output`, `validation.json` and `report.html` are written
+    compared with those attained, and some labels are flipped to see what wrong ones cost.
+    With `output`, `validation.json` and `report.html` are written
     to that folder, and an interrupted run carries on.
     """
     if output is not None:
         check_folder(output, FILES, overwrite)
     dataset = dataset if isinstance(dataset, Dataset) else read_dataset(dataset)
     settings, suite = settings or Training(), suite or Validating()
-    settings = replace(settings, model=settings.model or "logistic")
-    flexible = settings.model in FLEXIBLE_MODELS
+    default = "morphology" if dataset.kind == "stamps" else "logistic"
+    settings = replace(settings, model=settings.model or default)
+    flexible = settings.model not in PAPER_MODELS
     suite = Validating(
         repeats=suite.repeats or (20 if flexible else 1000),
         curve_repeats=suite.curve_repeats or (2 if flexible else 10),
@@ -161,9 +167,12 @@ def _run_suite(
     if settings.model == "svm" and table.length(rows) > MOST_SVM_ROWS:
         raise InputError(f"an SVM takes at most {MOST_SVM_ROWS:,} rows; use --model boosted.")
     positive, groups = rows["label"] == 1, split_groups(rows, settings)
+    warnings = [] if groups is rows["group"] else [_LEVELS_HELD_OUT]
+    if dataset.kind == "stamps":
+        groups = stamp_groups(rows, settings.group_by)
     values = np.ascontiguousarray(classifier.matrix(rows).T)
     resampler = Resampler(classifier, values, positive, Splitter(groups, positive, run.seed))
-    batch = 1 if settings.model in FLEXIBLE_MODELS else 50
+    batch = 50 if settings.model in PAPER_MODELS else 1
 
     def fits(trials: list[Trial], label: str) -> Array:
         tasks = [trials[first : first + batch] for first in range(0, len(trials), batch)]
@@ -186,9 +195,9 @@ def _run_suite(
     aims = [name for name in ("precision", "recall") if name in tunable]
     asked = [dict(zip(aims, aim, strict=True)) for aim in product(ASKED, repeat=len(aims)) if aim]
     penalties = PENALTIES.tolist() if "penalty" in tunable else []
-    shares = np.geomspace(min(_FEWEST_ROWS / (0.6 * len(positive)), 0.5), 1, suite.sizes)
+    shares = np.geomspace(min(_FEWEST_ROWS / (TRAINING * len(positive)), 0.5), 1, suite.sizes)
     repeated = fits([Trial(n) for n in range(suite.repeats)], "repeated splits")
-    grouped = "Whole peak levels were held out, since a flexible model can memorise a grid."
+    rate = settings.false_positive_rate
     return Validation(
         **header(FORMAT),
         model=str(settings.model),
@@ -197,7 +206,10 @@ def _run_suite(
         lambda_curve=curve([Trial(0, 1, {"penalty": p}) for p in penalties], "lambda curve"),
         asked_and_attained=curve([Trial(0, 1, aim) for aim in asked], "asked and attained"),
         counts={part: list(map(tuple, repeated[:, n].tolist())) for n, part in enumerate(PARTS)},
-        warnings=[] if groups is rows["group"] else [grouped],
+        contamination=label_contamination(
+            classifier, rows, run.seed, workers, groups=groups, false_positive_rate=rate
+        ),
+        warnings=warnings,
         settings=plain(settings) | plain(suite),
         dataset=final_path(dataset.path) if dataset.path else None,
         seed=run.seed,

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from simgen.table import Array
 from trainkit.report import style
+from trainkit.report.contamination import contamination_section
 from trainkit.report.page import Listing, Section, picture, write_page
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def write_report(path: Path, result: "Validation") -> None:
         caption = "Each point is a mean over splits, for one request. The dotted line is equality."
         drawn = picture(_attained(result.asked_and_attained), caption)
         sections.append(Section("Asked and attained", [drawn]))
+    sections.append(contamination_section({result.model: result.contamination}))
     write_page(
         path,
         f"Validation: {result.model}",
