@@ -7,9 +7,11 @@ from .io.curves import read_curves as read_curves
 from .io.curves import write_curves as write_curves
 from .io.info import info as info
 from .io.settings import Reading as Reading
+from .io.tables import write_table as write_table
 from .io.truth import read_truth as read_truth
 from .io.truth import write_truth as write_truth
 from .lightcurves import LightCurves as LightCurves
+from .likeness import fit_like as fit_like
 from .parallel import Workers as Workers
 from .populations import grid as grid
 from .populations import population as population

@@ -15,7 +15,7 @@ from simgen.families import Family
 from simgen.io.output import plain
 from simgen.lightcurves import LightCurves
 from simgen.limits import require_memory
-from simgen.noise import measure, with_gains
+from simgen.noise import covered, measure, with_gains
 from simgen.parallel import Workers, parallel_map
 from simgen.populations import stable_rows
 from simgen.registry import known_families
@@ -156,6 +156,10 @@ class Injection(Plan):
             offsets=np.arange(len(ids) + 1) * images,
             meta=self.meta,
         )
+        if self.survey.coverage < 1 or self.survey.coverage_spread:
+            rng = stream(self.seed, f"{self.purpose} coverage", start)
+            kept = covered(self.survey, len(ids), images, rng)
+            possible, seen = possible.where(kept), seen[kept]
         return detect(possible, seen, self.detection)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from simgen import table
 from simgen.compiled import kernel
-from simgen.settings import Noise
+from simgen.settings import Noise, Survey
 from simgen.table import Array, Table
 
 
@@ -52,19 +52,22 @@ def measure(
     place = rng.random(sources)
     if spread > 0:
         place = np.expm1(place * spread) / np.expm1(spread)
-    fraction = noise.fractional_error * rng.lognormal(
-        0, noise.fractional_spread * np.log(10), sources
-    )
+    fraction = noise.fractional_error * log_normal(rng, noise.fractional_spread, sources)
     gain = epochs["true_gain"]
     if not shared_gains:
         fraction, gain = np.sqrt(fraction**2 + noise.gain_error**2), np.ones_like(gain)
     measured = rng.standard_normal(sources * flux.shape[1])
+    depth = log_normal(rng, noise.depth_spread, sources)
+    if noise.scatter_spread or noise.tail_spread:
+        measured *= np.repeat(log_normal(rng, noise.scatter_spread, sources), flux.shape[1])
+        measured *= log_normal(rng, noise.tail_spread, len(measured))
     epoch, flux_err, seen = _measure(
         measured,
         flux,
         curve,
         first_image,
         place,
+        depth,
         fraction,
         epochs["rms_min"],
         epochs["rms_max"],
@@ -73,7 +76,25 @@ def measure(
         float(noise.quoted_fraction),
         float(threshold),
     )
+    if noise.failed_fraction:
+        failure = np.maximum(1 - rng.random(sources) / noise.failed_fraction, 0)
+        flux_err *= np.repeat(100**failure, flux.shape[1])
     return {"epoch": epoch, "flux": measured, "flux_err": flux_err}, seen
+
+
+def log_normal(rng: np.random.Generator, dex: float, size: int) -> Array:
+    """Draw factors with a median of 1."""
+    return np.exp(dex * np.log(10) * rng.standard_normal(size)) if dex else np.ones(size)
+
+
+def covered(survey: Survey, sources: int, images: int, rng: np.random.Generator) -> Array:
+    """Mark the images that cover each source, flattened from axes (source, image).
+
+    They are spread evenly over the survey, as the visits of a mosaic are.
+    """
+    share = np.minimum(survey.coverage * log_normal(rng, survey.coverage_spread, sources), 1)
+    visits = np.floor(np.outer(share, np.arange(images + 1)) + rng.random((sources, 1)))
+    return np.diff(visits).ravel() > 0
 
 
 @kernel
@@ -83,6 +104,7 @@ def _measure(
     curve: Array,
     first_image: Array,
     place: Array,
+    depth: Array,
     fraction: Array,
     rms_min: Array,
     rms_max: Array,
@@ -99,7 +121,9 @@ def _measure(
         for step in range(images):
             # Unsigned indices spare the checks for negative ones.
             row, image = np.uint64(source * images + step), np.uint64(first_image[source] + step)
-            rms = rms_min[image] + place[source] * (rms_max[image] - rms_min[image])
+            rms = depth[source] * (
+                rms_min[image] + place[source] * (rms_max[image] - rms_min[image])
+            )
             signal = gain[image] * true[step]
             value = signal + np.sqrt(rms**2 + (fraction[source] * signal) ** 2) * deviates[row]
             deviates[row], epoch[row], seen[row] = value, image, value > threshold * rms

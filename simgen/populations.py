@@ -138,7 +138,11 @@ def stable_rows(settings: Stable, seed: int, rows: slice) -> Table:
     """Draw one block of a population of constant sources."""
     ids = np.arange(rows.start, rows.stop)
     rng = stream(seed, "stable flux", rows.start)
-    flux = power_law(rng, settings.flux_slope, settings.min_flux, settings.max_flux, len(ids))
+    decades = np.linspace(0, np.log10(settings.max_flux / settings.min_flux), 4096)
+    log_density = (settings.flux_slope + 1 + settings.flux_curvature * decades / 2) * decades
+    density = 10 ** (log_density - log_density.max())
+    below = np.r_[0, np.cumsum(density[1:] + density[:-1])]
+    flux = settings.min_flux * 10 ** np.interp(below[-1] * rng.random(len(ids)), below, decades)
     return {
         "source_id": ids,
         "group": table.group_keys(ids, flux),

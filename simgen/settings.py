@@ -31,6 +31,8 @@ class Survey(Settings):
     )
     bands: Floats = setting(156e6, "Frequencies; fluxes refer to the first.", "Hz", ge=1e5)
     spectral_index: float = setting(-0.7, "Flux goes as frequency to this power.", ge=-20, le=20)
+    coverage: float = setting(1.0, "Share of the images that cover a source.", gt=0, le=1)
+    coverage_spread: float = setting(0.0, "Its scatter from source to source.", "dex", ge=0, le=2)
     fields: int = setting(1, "Pointings, each with gain errors of its own.", ge=1, le=10_000)
 
     def __post_init__(self) -> None:
@@ -64,6 +66,24 @@ class Noise(Settings):
     error_scale: float = setting(1.73, "Quoted error over the local rms.", gt=0)
     quoted_fraction: float = setting(
         0.006, "Fraction of the flux that the quoted error includes, in quadrature.", ge=0, le=1
+    )
+
+    depth_spread: float = setting(
+        0.0, "Scatter of the local rms between sources, beyond rms_spread.", "dex", ge=0, le=2
+    )
+    scatter_spread: float = setting(
+        0.0,
+        "Scatter of the true noise between sources, which errors don't show.",
+        "dex",
+        ge=0,
+        le=2,
+    )
+    tail_spread: float = setting(
+        0.0, "The same between measurements, which gives heavy tails.", "dex", ge=0, le=2
+    )
+
+    failed_fraction: float = setting(
+        0.0, "Share of sources whose fits quote errors up to 100 times too large.", ge=0, le=1
     )
 
     @classmethod
@@ -169,7 +189,10 @@ class Stable(Settings):
     sources: int = setting(25_000, "Number of sources; the faintest go undetected.", ge=1)
     min_flux: float = setting(0.14, "Lowest flux.", "Jy", gt=0)
     max_flux: float = setting(30.0, "Highest flux.", "Jy", gt=0)
-    flux_slope: float = setting(-2.0, "Slope of dN/dS.", ge=-10, le=10)
+    flux_slope: float = setting(-2.0, "Slope of dN/dS at the lowest flux.", ge=-10, le=10)
+    flux_curvature: float = setting(
+        0.0, "Change in that slope for each decade of flux.", ge=-10, le=10
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

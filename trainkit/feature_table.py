@@ -21,7 +21,7 @@ from simgen.settings import Policy
 from simgen.table import Table
 from trainkit.settings import PAPER_FEATURES
 from trainkit.variability.running import running
-from trainkit.variability.selection import Runs, check_features, compute
+from trainkit.variability.selection import FEATURES, PEAK, Runs, check_features, compute
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -154,19 +154,16 @@ def _parts(curves: LightCurves) -> list[LightCurves]:
 def _users_blocks(
     catalogue: Any, names: Sequence[str], workers: Workers | None, reading: Reading
 ) -> Iterator[FeatureBlock]:
-    from simgen.io.catalogue import open_catalogue, read_catalogue
-    from simgen.io.layouts import layout_of
-    from trainkit.feature_files import read_features
+    from simgen.io.features import read_curves_or_features
 
     check_features(names)
-    file = open_catalogue(catalogue)
-    if isinstance(file, Path) or (layout := layout_of(file, reading)).holds != "features":
-        yield from feature_blocks(read_catalogue(file, reading), names, workers)
+    read = read_curves_or_features(catalogue, reading, (*FEATURES, *(n + PEAK for n in FEATURES)))
+    if isinstance(read, LightCurves):
+        yield from feature_blocks(read, names, workers)
         return
-    rows, meta = read_features(file, layout, reading)
+    rows, meta = read
     if missing := [name for name in names if name != "all" and name not in rows]:
         raise InputError(
-            f"{file.path} holds features but not '{missing[0]}'; supply the light curves instead."
+            f"{meta['source']} holds features but not '{missing[0]}'; supply the light curves."
         )
-    policy = file.meta.get("policy", layout.policy) if reading.policy == "auto" else reading.policy
-    yield FeatureBlock(rows, None, policy, meta)
+    yield FeatureBlock(rows, None, meta.pop("policy"), meta)

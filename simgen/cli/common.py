@@ -107,9 +107,11 @@ def changes(context: typer.Context, settings: Settings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in _given(type(settings), context.params)}
 
 
-def refuse_unused(context: typer.Context, used: Iterable[Settings], when: str) -> None:
+def refuse_unused(
+    context: typer.Context, used: Iterable[Settings], when: str, also: Iterable[str] = ()
+) -> None:
     """Refuse a setting that was typed, but belongs to none of those that are `used`."""
-    wanted = {field.name for settings in used for field in dataclasses.fields(settings)}
+    wanted = {field.name for settings in used for field in dataclasses.fields(settings)} | {*also}
     own = inspect.signature(inspect.unwrap(context.command.callback)).parameters  # type: ignore[arg-type]
     for name, value in context.params.items():
         if value is not None and name not in wanted and name not in own:

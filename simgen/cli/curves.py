@@ -1,5 +1,6 @@
 """Commands that simulate at the catalogue level."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -27,7 +28,15 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_NOT_CADENCE = ("rms", "rms_spread", "bands", "spectral_index", "fields")
+_NOT_CADENCE = (
+    "rms",
+    "rms_spread",
+    "bands",
+    "spectral_index",
+    "fields",
+    "coverage",
+    "coverage_spread",
+)
 
 TruthOutput = Annotated[
     Path | None, typer.Option("--output", "-o", help="File to write; without it, only a summary.")
@@ -161,11 +170,17 @@ def inject(
 @app.command()
 @with_settings()
 def stable(
+    context: typer.Context,
     output: Output,
+    like: Annotated[
+        Path | None, typer.Option(metavar="CATALOGUE", help="Fit the population to this catalogue.")
+    ] = None,
+    *,
     settings: Stable,
     survey: Survey,
     noise: Noise,
     detection: Detection,
+    reading: Reading,
     workers: Workers,
     seed: Seed = None,
     overwrite: Overwrite = False,
@@ -173,10 +188,26 @@ def stable(
 ) -> None:
     """Observe a population of constant sources, for use where you have no catalogue.
 
-    Example: simgen stable --sources 25000 --seed 1 -o stable.h5
+    With --like, the fluxes, depth and noise are fitted to light curves or a table of features;
+    `simgen info` then shows the fitted settings.
+
+    \b
+    Examples:
+      simgen stable --sources 25000 --seed 1 -o stable.h5
+      simgen stable --like features.csv -o stable.h5
     """
     from simgen.simulate import write_stable
 
+    if like:
+        from simgen.likeness import fit_like
+
+        refuse_unused(context, [reading], "with --like", also=["sources"])
+        check_output(output, overwrite)
+        fitted = fit_like(like, reading=reading)
+        settings = replace(fitted.stable, sources=settings.sources)
+        survey, noise, detection = fitted.survey, fitted.noise, fitted.detection
+    else:
+        refuse_unused(context, [settings, survey, noise, detection], "without --like")
     summary = write_stable(
         output,
         settings,
