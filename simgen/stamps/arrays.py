@@ -52,7 +52,9 @@ class ArrayFile:
     """
 
     def __init__(self, path: Path, arrays: Mapping[str, Any], channels: Sequence[str]) -> None:
-        self.columns = {name: item[:] for name, item in arrays.items() if len(item.shape) == 1}
+        self.columns = {
+            n: a[:].ravel() for n, a in arrays.items() if a.shape and a.shape[1:] in ((), (1,))
+        }
         names = list(self.columns.pop("channels", channels))
         stacks = {name: item for name, item in arrays.items() if len(item.shape) in (3, 4)}
         self._named = {channel_of(name) or "": item for name, item in stacks.items()}

@@ -62,7 +62,7 @@ def apply_cuts(detections: Any, cuts: Cuts | None = None) -> tuple[Table, list[s
     }
     moments = optional(given.numbers, "xy_moments")
     failing = {f"pre-ingest: {name}": optional(given.flags, name) for name in cuts.pre_ingest_flags}
-    failing["no time, position or snr"] = np.isnan(list(rows.values())).any(axis=0)
+    failing["no time, position or snr"] = np.isnan(np.sum(list(rows.values()), axis=0))
     failing["post-ingest: not significant"] = rows["snr"] <= cuts.min_snr
     failing["post-ingest: not Gaussian"] = (
         None if moments is None else ~(moments < cuts.max_xy_moments)

@@ -14,7 +14,7 @@ from simgen.table import Array, Table
 LABEL_COLUMNS = ("label", "labels", "real", "is_real", "real_bogus", "class", "y")
 _ID_COLUMNS = (
     *("source_id", "candid", "file", "filename", "path", "difference", "stamp", "stamp_id"),
-    *("id", "name"),
+    *("id", "name", "index", "row"),
 )
 _NAMED = 5
 _LABELS = (
@@ -68,24 +68,22 @@ class Labels:
             if self._rows.setdefault(name, row) != row:
                 raise InputError(f"{path} has two rows for the stamp '{name}'; remove one.")
 
-    def attach(self, known: Table, place: object, *, ordered: int | None = None) -> Table:
-        """Add the labels of some stamps: by name, or in order for the `ordered` of an array."""
-        if self._rows and "source_id" in known:
-            rows = np.array([self._rows.get(name, -1) for name in known["source_id"].tolist()], int)
+    def attach(self, known: Table, place: object, numbered: Array | None = None) -> Table:
+        """Add the labels of some stamps. `numbered` are the names that an array's rows get."""
+        names = known.get("source_id")
+        if names is None and numbered is not None and not self._rows.keys().isdisjoint(numbered):
+            names = numbered
+        if self._rows and names is not None:
+            rows = np.array([self._rows.get(name, -1) for name in names.tolist()], int)
             if (rows < 0).any():
-                missing = listed(known["source_id"][rows < 0].tolist())
+                missing = listed(names[rows < 0].tolist())
                 raise InputError(f"{self.path} has no row for {missing}, of {place}; add them.")
-        elif ordered is None:
+        elif numbered is not None:
+            rows = self._in_order(len(numbered), place)
+        else:
             raise InputError(
                 f"{self.path} must say which stamp each label is for; add a column file or id."
             )
-        elif ordered != len(self._used) or self._used.any():
-            raise InputError(
-                f"{self.path} has {np.count_nonzero(~self._used):,} labels for the {ordered:,} "
-                f"stamps of {place}; give one for each stamp, in the same order."
-            )
-        else:
-            rows = np.arange(ordered)
         self._used[rows] = True
         own = table.take(self._known, rows)
         if "object_id" in own and "object_id" in known:
@@ -98,9 +96,23 @@ class Labels:
 
     def finish(self) -> None:
         """Refuse labels for which no stamp came."""
-        if self._rows and not self._used.all():
-            spare = listed(self._known["source_id"][~self._used].tolist())
-            raise InputError(f"{self.path} has labels for {spare}, which are not among the stamps.")
+        if len(spare := np.flatnonzero(~self._used)):
+            names = self._known.get("source_id", np.arange(1, len(self._used) + 1))[spare]
+            raise InputError(
+                f"{self.path} has labels for {listed(names.astype(str).tolist())}, which are not "
+                "among the stamps that take labels."
+            )
+
+    def _in_order(self, count: int, place: object) -> Array:
+        """Pair an array with the table's rows, which may be numbered from 0 or 1 in any order."""
+        if count != len(self._used) or self._used.any():
+            raise InputError(
+                f"{self.path} has {np.count_nonzero(~self._used):,} labels for the {count:,} "
+                f"stamps of {place}; give one for each stamp, in the same order."
+            )
+        first = 0 if "0" in self._rows else 1
+        rows = np.array([self._rows.get(str(first + n), -1) for n in range(count)], int)
+        return rows if (rows >= 0).all() else np.arange(count)
 
 
 def _labels(given: InputTable, name: str) -> Array:

@@ -19,7 +19,7 @@ from simgen.stamps.labels import LABEL_COLUMNS, Labels, described_by
 from simgen.stamps.pixels import centred, pixel_faults, size_fault
 from simgen.stamps.settings import CHANNELS, StampReading
 from simgen.stamps.singles import FITS_SUFFIX, Single, alert_stamps, fits_stamps
-from simgen.table import Table
+from simgen.table import Array, Table
 
 StampInputs = Stamps | PathLike | Sequence[Stamps | PathLike]
 """Stamps in memory, files of them, or folders of FITS cutouts and alerts."""
@@ -118,12 +118,16 @@ def _from_arrays(path: Path, channels: Sequence[str], labels: Labels | None) -> 
                 )
         columns = {name: c for name, c in file.columns.items() if len(c) == file.count}
         known = described_by(InputTable(in_memory(columns), path))
-        if labels:
-            known = labels.attach(known, path, ordered=file.count)
-        for rows, images in file.blocks():
+
+        def numbered(rows: slice) -> Array:
             numbers = np.arange(*rows.indices(file.count)).astype(f"U{len(str(file.count))}")
-            named = {"source_id": np.strings.add(f"{path.stem}-", numbers)}
-            yield _checked(images, named | table.take(known, rows), {"path": final_path(path)})
+            return np.strings.add(f"{path.stem}-", numbers)
+
+        if labels:
+            known = labels.attach(known, path, numbered(slice(None)))
+        for rows, images in file.blocks():
+            own = {"source_id": numbered(rows)} | table.take(known, rows)
+            yield _checked(images, own, {"path": final_path(path)})
 
 
 def _from_singles(

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 from scipy.stats import beta
 
 from simgen.table import Array, Table
@@ -100,7 +100,11 @@ def missed_by_brightness(models: Mapping[str, Table], columns: Sequence[str]) ->
         behind.stairs(total, edges, color=GREY)
         behind.set_ylabel("Real stamps (grey)")
         axes.set(xlabel="Magnitude" if column == "mag" else "Signal-to-noise ratio")
-        axes.set_xscale("linear" if column == "mag" else "log")
+        if column == "snr":
+            axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter(NullFormatter())
     grid[0, 0].set(ylabel="Missed detections", ylim=(0, None))
     grid[0, 0].yaxis.set_major_formatter(PercentFormatter(1))
     grid[0, 0].legend(frameon=False, loc="upper left")

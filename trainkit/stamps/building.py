@@ -17,14 +17,14 @@ from simgen.stamps.cutouts import UNLABELLED, Stamps
 from simgen.stamps.labels import listed
 from simgen.stamps.reading import StampInputs, stamp_blocks
 from simgen.stamps.settings import StampReading
-from simgen.table import Table
+from simgen.table import Array, Table
 from trainkit.building import expand
 from trainkit.dataset import FORMAT, Dataset
 from trainkit.stamps.features import stamp_features
 
 CLASSES = ("bogus", "real")
 
-_MOST_NAMED = 200  # Skipped stamps for each reason; a file's header has little room.
+_MOST_NAMED = 200  # For each reason; the rest are only counted.
 
 
 def build_stamp_set(
@@ -48,7 +48,8 @@ def write_stamp_set(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write what `build_stamp_set` would return, with the pixels, in flat memory."""
-    tally, inputs = _Tally(), expand(stamps)
+    tally = _Tally()
+    inputs: list[Any] = expand(stamps)
     ours = [item for item in inputs if isinstance(item, Path) and hdf5.format_of(item)]
     require_disk(output, 1.2 * sum(path.stat().st_size for path in ours))
     with staged(output, overwrite) as path, hdf5.create(path, FORMAT, {}) as file:
@@ -71,7 +72,7 @@ class _Tally:
         self.channels: tuple[str, ...] = ()
         self.features: tuple[str, ...] = ()
 
-    def add(self, stamps: Stamps, features: Table) -> Any:
+    def add(self, stamps: Stamps, features: Table) -> Array:
         """Count a block, and mark the stamps to keep."""
         rows = stamps.rows
         reasons = np.where(rows["label"] == UNLABELLED, "no label", rows["note"])
@@ -97,7 +98,8 @@ class _Tally:
 def _blocks(
     stamps: StampInputs, reading: StampReading | None, workers: Workers | None, tally: _Tally
 ) -> Iterator[tuple[Table, Table]]:
-    blocks = stamp_blocks(expand(stamps), reading)
+    inputs: list[Any] = expand(stamps)
+    blocks = stamp_blocks(inputs, reading)
     for block, features in parallel_map(_with_features, blocks, workers, label="features"):
         kept = tally.add(block, features)
         rows = {name: column for name, column in block.rows.items() if name != "note"}

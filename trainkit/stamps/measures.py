@@ -12,6 +12,7 @@ _REACH = 7  # Pixels from the middle that a fit sees.
 _SPAN = 2 * _REACH + 1
 _NARROWEST, _WIDEST, _FARTHEST = 0.4, 3.5, 2.0
 _MOST_CLIPS = 20
+_MOST_SIGMA = np.float32(1e9)  # So that squares stay finite.
 _SIGMA_PER_SPREAD = 1.2946  # For Gaussian noise that is clipped at 2.5 sigma.
 
 
@@ -52,7 +53,7 @@ def standardise(images: Array) -> tuple[Array, Array]:
         scale = np.float32(1) / noise[n]
         for i in range(len(pixels)):
             value = (pixels[i] - sky) * scale
-            out[i] = value if value == value else np.float32(0)
+            out[i] = min(max(value, -_MOST_SIGMA), _MOST_SIGMA) if value == value else np.float32(0)
     return scaled.reshape(images.shape), noise
 
 
@@ -100,7 +101,8 @@ def _project(image: Array, across: Array, down: Array, out: Array) -> None:
 def fit_gaussians(images: Array) -> Array:
     """Give the x, y and sigma, in pixels, of the round Gaussian that best fits each middle.
 
-    At the best fit the first and second Gauss-Hermite terms vanish, so they give the steps.
+    At the best fit the first and second Gauss-Hermite terms vanish, so they give the steps. The
+    pixels sample a sigma below 1 poorly, and it comes out a few per cent low.
     """
     fits = np.empty((len(images), 3), np.float32)
     across, down = np.empty((3, _SPAN), np.float32), np.empty((3, _SPAN), np.float32)

@@ -43,6 +43,8 @@ class StampLearner(Learner):
         Values to try for the estimator's parameters, on about `search_rows` of the rows.
     """
 
+    false_positive_rate: float
+
     def __init__(
         self,
         estimator: Any,

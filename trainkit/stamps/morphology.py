@@ -104,7 +104,8 @@ def _surroundings(scaled: Array, image: Array) -> Table:
 
 def _context(images: Mapping[str, Array], noise: Array, fit: Array, snr: Array) -> Table:
     """Compare the source with what the science and template images hold at its place."""
-    features, forced = {}, {}
+    features: Table = {}
+    forced: Table = {}
     for name in ("science", "template"):
         scaled, own_noise = measures.standardise(np.ascontiguousarray(images[name]))
         own_fit = measures.fit_gaussians(scaled)

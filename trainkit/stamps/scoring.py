@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from simgen.errors import InputError
 from simgen.parallel import Workers, parallel_map
 from simgen.stamps.cutouts import Stamps
-from simgen.stamps.reading import StampInputs, stamp_blocks
+from simgen.stamps.reading import stamp_blocks
 from simgen.stamps.settings import StampReading
 from simgen.table import Table
 from trainkit.models.base import Classifier
@@ -22,7 +23,7 @@ _MOST_NAMED = 10
 
 def scored_stamps(
     model: Model,
-    stamps: StampInputs,
+    stamps: list[Any],
     reading: StampReading | None,
     workers: Workers | None,
     counts: Counter[str],

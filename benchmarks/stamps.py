@@ -1,0 +1,127 @@
+"""The default real/bogus model against the forest of Wright et al., features included.
+
+Run as a program, it gives their accuracy on the ZTF set instead: python benchmarks/stamps.py
+"""
+
+import tempfile
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from harness import DATA, Result, call, process, scaled
+
+import trainkit
+from simgen import Workers
+from simgen.stamps import StampCounts, Stamps, simulate_stamps, write_stamps
+from simgen.stamps.scene import CANVAS
+from trainkit.evaluation.merit import missed_interval, missed_rate
+from trainkit.evaluation.metrics import auc
+from trainkit.models import Classifier
+from trainkit.stamps.building import build_stamp_set
+from trainkit.stamps.features import stamp_features
+from trainkit.stamps.models import stamp_classifier
+
+ONE = Workers(jobs=1)
+SIZES = {"small": StampCounts(real=400, bogus=1600), "large": StampCounts()}
+TIMED_TREES = {"small": 200, "large": 40}
+
+
+def _train(classifier: Classifier, stamps: Stamps) -> None:
+    features = stamp_features(stamps, tuple(classifier.features))
+    classifier.fit(features, stamps.rows["label"], stamps.rows["object_id"])
+
+
+def _score(classifier: Classifier, stamps: Stamps) -> None:
+    for start in range(0, len(stamps), 2000):
+        block = stamps.take(slice(start, start + 2000))
+        classifier.judge(stamp_features(block, tuple(classifier.features)))
+
+
+def run(size: str) -> Iterator[Result]:
+    counts, trees = SIZES[size], TIMED_TREES[size]
+    total = counts.real + counts.bogus
+    stamps = simulate_stamps(counts, seed=2, workers=ONE)
+    rng = np.random.default_rng(0)
+    yield Result(
+        f"simulate {total:,} stamps",
+        call(partial(simulate_stamps, counts, seed=2, workers=ONE), 1, False),
+        "drawing two images of noise for each",
+        call(lambda: [rng.standard_normal(2 * CANVAS**2, np.float32).size for _ in range(total)]),
+    )
+    names = tuple(stamp_features(stamps.take(slice(2))))
+    forest = stamp_classifier(trainkit.Training(model="forest", trees=trees), names, 1)
+    training = scaled(call(partial(_train, forest, stamps), 1, False), 1000 / trees)
+    # A tree's cost is the same however many there are, so the fitted ones are repeated.
+    forest.estimator_.estimators_ *= 1000 // trees
+    forest.estimator_.n_estimators = 1000
+    scoring = call(partial(_score, forest, stamps), 1, False)
+    for images in ("difference", "all"):
+        ours = stamp_classifier(trainkit.Training(images=images), names, 1)
+        cost, peer = call(partial(_train, ours, stamps), 1, False), "the paper's forest"
+        note = f"with the folds for the cut; {trees} trees timed, and scaled to 1,000"
+        yield Result(f"train on {total:,} stamps, {images} images", cost, peer, training, note)
+        cost = call(partial(_score, ours, stamps), 2)
+        yield Result(f"score {total:,} stamps, {images} images", cost, peer, scoring)
+    with tempfile.TemporaryDirectory() as name:
+        yield _streaming(Path(name), stamps, counts)
+
+
+def _streaming(folder: Path, stamps: Stamps, counts: StampCounts) -> Result:
+    dataset = build_stamp_set(stamps.take(slice(None, None, len(stamps) // 2000)), workers=ONE)
+    trainkit.train(dataset, trainkit.Training(test_share=0.25), seed=1, workers=ONE).save(folder)
+    write_stamps(folder / "0.h5", counts, seed=3, workers=ONE)
+    for number in range(1, 10):
+        (folder / f"{number}.h5").hardlink_to(folder / "0.h5")
+    options = "-o", folder / "scores.parquet", "--overwrite", "--jobs", 1
+    one, ten = (
+        process("trainkit", "apply", folder, folder / f, *options) for f in ("0.h5", "?.h5")
+    )
+    case, note = (
+        f"trainkit apply, {10 * len(stamps):,} stamps",
+        f"which takes {one.memory / 1e6:.0f} MB",
+    )
+    return Result(case, ten, "a tenth of them", one, note)
+
+
+def accuracy() -> None:
+    """Print a table for all the ZTF stamps, and for the objects that the design never saw."""
+    path = DATA / "ztf" / "stamps.npz"
+    ztf = build_stamp_set(path, workers=ONE)
+    real, rows = ztf.rows["label"] == 1, ztf.rows
+    unseen = np.array([zlib.crc32(name.encode()) % 2 == 1 for name in rows["object_id"]])
+    asteroid = rows["family"] == "known_asteroid"
+    print(f"{len(real)} stamps, {unseen.sum()} unseen, {asteroid.sum()} of known asteroids")
+    print("| model | AUC | missed at 5% | unseen: AUC | unseen: missed at 5% | asteroids kept |")
+
+    def line(title: str, ranking: np.ndarray, score: np.ndarray) -> None:
+        cells = [title]
+        for some in (slice(None), unseen):
+            pair = ranking[some], real[some]
+            low, high = missed_interval(*pair, rows["group"][some], 0.05)
+            missed = f"{missed_rate(*pair, 0.05):.0%} ({100 * low:.0f} to {100 * high:.0f})"
+            cells += [f"{auc(*pair):.3f}", missed]
+        print("| " + " | ".join(cells) + f" | {np.mean(score[asteroid] > 0):.0%} |", flush=True)
+
+    training = partial(trainkit.Training, false_positive_rate=0.05)
+    simulated = build_stamp_set(simulate_stamps(seed=1, workers=ONE), workers=ONE)
+    for images in ("all", "difference"):
+        model = stamp_classifier(training(images=images), simulated.features, 1)
+        score = model.fit(simulated.rows, simulated.rows["label"], simulated.rows["group"]).judge(
+            rows
+        )
+        line(f"morphology, {images}, trained on simulated stamps", score, score)
+    for group_by in ("object", "night"):
+        for name, images in (
+            ("morphology", "all"),
+            ("morphology", "difference"),
+            ("forest", "difference"),
+        ):
+            settings = training(model=name, images=images, group_by=group_by)
+            held = trainkit.train(ztf, settings, seed=1, workers=ONE).main.rows
+            line(f"{name}, {images}, by {group_by}", held["ranking"], held["held_out_score"])
+
+
+if __name__ == "__main__":
+    accuracy()
