@@ -43,8 +43,9 @@ _FREE = {
     "depth_spread": (0.1, 0.01, 1),
     "scatter_spread": (0.1, 0.01, 1),
     "tail_spread": (0.1, 0.01, 1),
-    "failed_fraction": (0.03, 1e-3, 0.5),
-    # These two may have either sign, so their exponentials stand here.
+    "failed_fraction": (0.01, 1e-4, 0.3),
+    # These three may have either sign, so their exponentials stand here.
+    "skew": (np.exp(-0.1), np.exp(-0.99), np.exp(0.99)),
     "flux_slope": (np.exp(-1.8), np.exp(-5), np.exp(3)),
     "flux_curvature": (np.exp(-0.2), np.exp(-4), np.exp(1)),
 }
@@ -82,7 +83,7 @@ def fit_like(catalogue: Any, *, reading: Reading | None = None) -> Likeness:
             f"--like needs {_FEWEST_ROWS} sources with a positive eta and V, and the catalogue has "
             f"{real.shape[1]}; set the flux range and the noise by hand."
         )
-    edges = np.quantile(real[0], _FLUX_EDGES)
+    edges = np.r_[np.quantile(real[0], _FLUX_EDGES), np.quantile(real[2], 0.75)]
     target, spread = _summary(real, edges), _summary(real, edges, spread=True)
     faint, bright = np.exp(np.quantile(real[0], [0.1, 1]))
     scales = {"min_flux": faint, "rms": np.exp(np.median(real[1]))}
@@ -90,7 +91,7 @@ def fit_like(catalogue: Any, *, reading: Reading | None = None) -> Likeness:
 
     def settings(logs: Array) -> Likeness:
         values = {n: float(np.exp(x) * scales.get(n, 1)) for n, x in zip(_FREE, logs, strict=True)}
-        values |= {name: np.log(values[name]) for name in ("flux_slope", "flux_curvature")}
+        values |= {name: np.log(values[name]) for name in ("skew", "flux_slope", "flux_curvature")}
         starts: list[Any] = [
             Stable(max_flux=max(bright, 3 * faint), min_flux=faint),
             survey,
@@ -178,10 +179,16 @@ def _statistics(rows: Table) -> Array:
 
 
 def _summary(statistics: Array, edges: Array, spread: bool = False) -> Array:
-    """Give the quantiles that are matched; or with `spread`, a scale for each of them."""
-    flux_bin = np.searchsorted(edges, statistics[0])
+    """Give the quantiles that are matched; or with `spread`, a scale for each of them.
+
+    `edges` cuts the fluxes into ranges, and ends with the eta that parts the quiet from the rest.
+    """
+    flux_bin = np.searchsorted(edges[:-1], statistics[0])
     samples = [statistics[0]] * 3  # The counts weigh as much as the other three together.
-    samples += [values[flux_bin == k] for k in range(len(edges) + 1) for values in statistics[1:]]
+    samples += [values[flux_bin == k] for k in range(len(edges)) for values in statistics[1:]]
+    samples += [
+        statistics[3, side] for side in (statistics[2] < edges[-1], statistics[2] >= edges[-1])
+    ]
     levels = np.array(_QUANTILES)
     found = np.array([np.quantile(s, levels) if len(s) > 5 else levels * np.nan for s in samples])
     if not spread:

@@ -7,6 +7,9 @@ from simgen.compiled import kernel
 from simgen.settings import Noise, Survey
 from simgen.table import Array, Table
 
+# A failed fit loses up to this share of the flux, and this share of them quote a large error.
+_MOST_LOST, _ADMITTED_FAILURES = 0.5, 0.5
+
 
 def with_gains(images: Table, fields: int, noise: Noise, rng: np.random.Generator) -> Table:
     """Repeat one field's images for every field, and draw each image's `true_gain`."""
@@ -61,6 +64,8 @@ def measure(
     if noise.scatter_spread or noise.tail_spread:
         measured *= np.repeat(log_normal(rng, noise.scatter_spread, sources), flux.shape[1])
         measured *= log_normal(rng, noise.tail_spread, len(measured))
+    if noise.skew:
+        measured += noise.skew / 6 * (np.minimum(measured**2, 9) - 1)
     epoch, flux_err, seen = _measure(
         measured,
         flux,
@@ -77,8 +82,10 @@ def measure(
         float(threshold),
     )
     if noise.failed_fraction:
-        failure = np.maximum(1 - rng.random(sources) / noise.failed_fraction, 0)
-        flux_err *= np.repeat(100**failure, flux.shape[1])
+        failure = np.maximum(1 - rng.random(len(measured)) / noise.failed_fraction, 0)
+        admitted = rng.random(len(measured)) < _ADMITTED_FAILURES
+        flux_err = np.hypot(flux_err, measured * failure * admitted * 2)
+        measured *= 1 - _MOST_LOST * failure
     return {"epoch": epoch, "flux": measured, "flux_err": flux_err}, seen
 
 

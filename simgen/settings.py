@@ -83,8 +83,10 @@ class Noise(Settings):
     )
 
     failed_fraction: float = setting(
-        0.0, "Share of sources whose fits quote errors up to 100 times too large.", ge=0, le=1
+        0.0, "Share of fits that fail, and lose up to half of the flux.", ge=0, le=1
     )
+
+    skew: float = setting(0.0, "Skewness of the noise; below 0 if fluxes tend to dip.", ge=-1, le=1)
 
     @classmethod
     def thermal(cls) -> "Noise":

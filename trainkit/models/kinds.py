@@ -51,7 +51,7 @@ def flexible_estimator(name: str, seed: int) -> Any:
     if name == "boosted":
         # Early stopping would split off rows without regard to their groups.
         return ensemble.HistGradientBoostingClassifier(
-            max_iter=200,
+            max_iter=100,
             max_leaf_nodes=15,
             l2_regularization=1.0,
             early_stopping=False,
