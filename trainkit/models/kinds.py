@@ -22,6 +22,9 @@ def make_classifier(settings: Training, features: Sequence[str], seed: int) -> C
     name, prevalence = settings.model or "logistic", settings.prevalence or PREVALENCE
     if name not in PAPER_MODELS + FLEXIBLE_MODELS:
         raise unknown("model", name, PAPER_MODELS + FLEXIBLE_MODELS)
+    for option in ("images", "group_by", "test_share", "bogus_ratio", "trees", "search"):
+        if getattr(settings, option) != getattr(Training(), option):
+            raise InputError(f"{option} is for stamps, and this set holds light curves.")
     if settings.sigma_eta is not None and name != "thresholds":
         raise InputError("sigma_eta and sigma_v are cuts for --model thresholds.")
     if name == "thresholds":
