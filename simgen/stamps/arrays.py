@@ -17,7 +17,7 @@ from simgen.table import Array, Table
 
 SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf")
 
-_BLOCK_PIXELS = 2**21
+_BLOCK_PIXELS, _BLOCK_STAMPS = 2**23, 2000
 _MOST_CHANNELS = 4
 
 
@@ -85,7 +85,7 @@ class ArrayFile:
     def blocks(self) -> Iterator[tuple[slice, Table]]:
         """Yield ranges of rows with their images."""
         pixels = math.prod(self._first.shape[1:]) * max(len(self._named), 1)
-        step = max(_BLOCK_PIXELS // max(pixels, 1), 1)
+        step = min(max(_BLOCK_PIXELS // max(pixels, 1), 1), _BLOCK_STAMPS)
         for rows in (slice(start, start + step) for start in range(0, self.count, step)):
             if self._named:
                 yield rows, {name: item[rows] for name, item in self._named.items()}

@@ -75,7 +75,7 @@ def apply_cuts(detections: Any, cuts: Cuts | None = None) -> tuple[Table, list[s
     rows |= {
         "filter": np.zeros(len(given)) if filters is None else filters,
         "object_id": _objects(given, rows, quality, cuts.radius),
-        "observation": _observations(given, rows["mjd"]),
+        "observation": _observations(given, rows["mjd"], cuts.window),
     }
     reached = np.zeros(len(given), int)
     reached[quality] = _tests_passed(table.take(rows, quality), cuts, filters is not None)
@@ -111,13 +111,13 @@ def _objects(given: InputTable, rows: Table, quality: Array, radius: float) -> A
     return group_positions(np.where(quality, rows["ra"], np.nan), rows["dec"], radius / 3600)
 
 
-def _observations(given: InputTable, mjd: Array) -> Array:
+def _observations(given: InputTable, mjd: Array, gap: int) -> Array:
     """Number the times at which each field has any detection, in order."""
     name = given.find("field")
-    field = given.coded_ids(name).codes if name else np.zeros(len(mjd), int)
+    field = given.coded_ids(name).codes.astype(int) + 1 if name else np.zeros(len(mjd), int)
     times = np.unique(mjd, return_inverse=True)[1]
     # The gap keeps a window from reaching into the next field.
-    return np.unique(field * np.int64(len(mjd)) + times, return_inverse=True)[1] + field * 10**9
+    return np.unique(field * len(mjd) + times, return_inverse=True)[1] + field * gap
 
 
 def _tests_passed(rows: Table, cuts: Cuts, has_filters: bool) -> Array:
@@ -125,8 +125,8 @@ def _tests_passed(rows: Table, cuts: Cuts, has_filters: bool) -> Array:
     objects = np.unique(rows["object_id"], return_inverse=True)[1]
     order = np.lexsort((rows["observation"], objects))
     owner, observation = objects[order], rows["observation"][order]
-    key = np.rec.fromarrays([owner, observation])
-    first = np.searchsorted(key, np.rec.fromarrays([owner, observation - cuts.window + 1]))
+    key = owner * (observation.max(initial=0) + cuts.window + 1) + observation
+    first = np.searchsorted(key, key - cuts.window + 1)
     last = np.searchsorted(key, key, side="right")
 
     def in_window(values: Array) -> Array:

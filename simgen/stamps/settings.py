@@ -78,7 +78,9 @@ class Cuts(Settings):
     min_snr: float = setting(3.0, "Significance that a quality detection exceeds.", ge=0)
     max_xy_moments: float = setting(1.2, "XY moments that a quality detection is below.", gt=0)
     min_detections: int = setting(2, "Quality detections that a candidate needs.", ge=1)
-    window: int = setting(7, "Successive observations of the field that must hold them.", ge=1)
+    window: int = setting(
+        7, "Successive observations of the field that must hold them.", ge=1, le=9999
+    )
     min_filters: int = setting(2, "Filters that they must be in.", ge=1)
     max_scatter: float = setting(0.5, "Largest rms scatter of their positions.", "arcsec", gt=0)
     radius: float = setting(

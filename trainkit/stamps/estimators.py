@@ -90,7 +90,7 @@ class Blend(ClassifierMixin, BaseEstimator):
         """Give a score on about the scale of the log odds of being real."""
         values = (_compressed(X) - self.mean_) / self.scale_
         votes = self.trees_.predict_proba(values)[:, 1]
-        # Boosting is overconfident by about two, and an SVM's margin is about two in log odds.
+        # The factors bring the three to about the same spread.
         return (
             logit(0.01 + 0.98 * votes)
             + self.boosted_.decision_function(values) / 2
