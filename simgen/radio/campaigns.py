@@ -14,7 +14,7 @@ from simgen.errors import InputError
 from simgen.families import Family
 from simgen.io.curves import write_curves
 from simgen.io.formats import header
-from simgen.io.output import PathLike, plain, staged_folder, write_json
+from simgen.io.output import PathLike, check_folder, plain, staged_folder, write_json
 from simgen.io.recipe import load_recipe
 from simgen.io.truth import write_truth
 from simgen.lightcurves import LightCurves, offsets_of
@@ -23,14 +23,13 @@ from simgen.parallel import Workers
 from simgen.populations import grid, population
 from simgen.radio.extraction import measure, recorded
 from simgen.radio.fields import Fields, field_name, snapshots_of
-from simgen.radio.measurement_set import casacore
-from simgen.radio.new_sets import set_bytes
+from simgen.radio.measurement_set import casacore, set_bytes
 from simgen.radio.settings import CampaignRecipe
 from simgen.radio.snapshots import Simulated
 from simgen.resume import Block, resumable
 from simgen.settings import Survey
 from simgen.survey import epoch_table
-from simgen.table import Table
+from simgen.table import Array, Table
 from simgen.truth import Truth, true_flux
 
 _KEPT = ("images", "sets", "skies")
@@ -69,87 +68,89 @@ def campaign(
     if not isinstance(recipe, CampaignRecipe):
         recipe = load_recipe(recipe, CampaignRecipe)
     recipe = replace(recipe, campaign=replace(recipe.campaign, **changes))
-    real, survey, run_id = None, recipe.survey, uuid.uuid4().hex
-    with staged_folder(output, RESULTS, overwrite) as folder:
-        if recipe.campaign.into:
-            real = measure(
-                recipe.campaign.into, None, recipe.extraction, recipe.detection, workers=workers
-            )
-            survey, into = _survey_of(real), tuple(real.epochs["image"].tolist())
-            recipe = replace(recipe, campaign=replace(recipe.campaign, into=into, level="image"))
-        snapshots = snapshots_of(recipe, run_id)
-        if isinstance(snapshots, Simulated) and recipe.campaign.noise == "thermal":
-            survey = replace(survey, rms=snapshots.rms[0])
-        inputs = [
-            *recipe.campaign.into,
-            *filter(None, [recipe.instrument.antennas, survey.epoch_table]),
-        ]
-        with resumable(output, recipe, recipe.seed if seed is None else seed, inputs) as run:
-            assert run.folder is not None
-            truth = _truth(recipe, survey, run.seed, families)
-            flux = true_flux(truth.columns, epoch_table(survey), survey, truth.families)
-            step, index = (
-                recipe.campaign.variables_per_field,
-                np.full(len(flux), survey.spectral_index),
-            )
-            starts = range(0, len(flux), step)
-            tasks = [(f, flux[i : i + step], index[i : i + step]) for f, i in enumerate(starts)]
-            _check_room(recipe, snapshots, len(tasks), flux.shape[1], output)
-            fields = Fields(
-                recipe=recipe,
-                seed=run.seed,
-                run=run_id,
-                real=None if real is None else real.sources,
-                folder=run.folder,
-            )
-            blocks = list(run.map(fields.make, tasks, workers, label="fields", processes=True))
-            meta = {
-                "origin": "simulated",
-                "recipe": plain(recipe) | {"survey": plain(survey)},
-                "seed": run.seed,
-            }
-            variables, stable = _light_curves(blocks, truth.columns, meta, recipe)
-            stable = stable if real is None else real
+    check_folder(output, RESULTS, overwrite)
+    recipe, survey, real = _resolved(recipe, workers)
+    run_id, families = uuid.uuid4().hex, tuple(families)
+    snapshots = snapshots_of(recipe, run_id)
+    if isinstance(snapshots, Simulated) and recipe.campaign.noise == "thermal":
+        survey = replace(survey, rms=snapshots.rms[0])
+    # A family can change under its name, so a resumed run compares what it gives.
+    draft = _truth(recipe, survey, 0, families)[1]
+    _check_room(recipe, snapshots, len(draft), draft.shape[1], output)
+    files = [*recipe.campaign.into, recipe.instrument.antennas, survey.epoch_table]
+    seed = recipe.seed if seed is None else seed
+    with resumable(output, [recipe, draft.sum(axis=0)], seed, filter(None, files)) as run:
+        assert run.folder is not None
+        truth, flux = _truth(recipe, survey, run.seed, families)
+        fields = Fields(
+            recipe=recipe,
+            seed=run.seed,
+            run=run_id,
+            real=None if real is None else real.sources,
+            folder=run.folder,
+        )
+        step = recipe.campaign.variables_per_field
+        tasks = list(enumerate(np.split(flux, range(step, len(flux), step))))
+        blocks = list(run.map(fields.make, tasks, workers, label="fields", processes=True))
+        snapshots_of.cache_clear()
+
+        resolved = plain(recipe) | {"survey": plain(survey)}
+        meta = {"origin": "simulated", "recipe": resolved, "seed": run.seed}
+        variables, stable = _light_curves(blocks, truth.columns, meta, recipe)
+        stable = stable if real is None else real
+        summary = _summary(recipe, variables, stable, blocks) | {"seed": run.seed}
+        places = {name: variables.sources[name] for name in ("field", "ra", "dec")}
+        with staged_folder(output, RESULTS, overwrite) as folder:
             write_curves(variables, folder / "variables.h5")
             write_curves(stable, folder / "stable.h5")
-            places = {name: variables.sources[name] for name in ("field", "ra", "dec")}
             write_truth(replace(truth, columns=truth.columns | places), folder / "truth.h5")
-            unmatched = sum(int(block["unmatched"][0]) for block in blocks)
-            summary = _summary(recipe, variables, stable, None if real else unmatched) | {
-                "seed": run.seed
-            }
             write_json(folder / "campaign.json", header("campaign") | summary | meta)
             for name in _KEPT:
                 if (run.folder / name).exists():
                     shutil.move(run.folder / name, folder / name)
-    snapshots_of.cache_clear()
     return summary | {"resumed_fields": run.resumed or None, "output": Path(output)}
 
 
-def _survey_of(real: LightCurves) -> Survey:
-    epochs = real.epochs
-    if len(np.unique(epochs["band"])) > 1:
+def _resolved(
+    recipe: CampaignRecipe, workers: Workers | None
+) -> tuple[CampaignRecipe, Survey, LightCurves | None]:
+    """Measure the images to inject into, if any, which then give the survey its epochs."""
+    if not recipe.campaign.into:
+        return recipe, recipe.survey, None
+    real = measure(recipe.campaign.into, None, recipe.extraction, recipe.detection, workers=workers)
+    epochs = {name: tuple(values.tolist()) for name, values in real.epochs.items()}
+    if len(set(epochs["band"])) > 1:
         raise InputError("the images to inject into have several frequencies; give those of one.")
-    survey = Survey(times=epochs["mjd"], rms=epochs["rms"], exposure=epochs.get("exposure", 0.0))
-    return replace(survey, bands=epochs["frequency"][0]) if "frequency" in epochs else survey
+    survey = Survey(
+        times=epochs["mjd"],
+        rms=epochs["rms"],
+        exposure=epochs.get("exposure", 0.0),
+        bands=epochs.get("frequency", (Survey.bands,))[0],
+    )
+    settings = replace(recipe.campaign, into=epochs["image"], level="image")
+    return replace(recipe, campaign=settings), survey, real
 
 
-def _truth(recipe: CampaignRecipe, survey: Survey, seed: int, families: Iterable[Family]) -> Truth:
+def _truth(
+    recipe: CampaignRecipe, survey: Survey, seed: int, families: Iterable[Family]
+) -> tuple[Truth, Array]:
+    """Give the variables, and their fluxes with axes (variable, epoch)."""
     if recipe.population is not None:
         truth = population(recipe.population, survey, seed=seed, families=families)
     else:
         truth = grid(recipe.grid, survey, families=families)
-    wanted = (recipe.campaign.fields or len(truth)) * recipe.campaign.variables_per_field
-    if recipe.campaign.fields is None:
-        return truth
-    rows = ((np.arange(wanted) + 0.5) * len(truth) / wanted).astype(int)
-    return replace(truth, columns=table.take(truth.columns, rows))
+    if recipe.campaign.fields is not None:
+        wanted = recipe.campaign.fields * recipe.campaign.variables_per_field
+        rows = ((np.arange(wanted) + 0.5) * len(truth) / wanted).astype(int)
+        truth = replace(truth, columns=table.take(truth.columns, rows))
+    return truth, true_flux(truth.columns, epoch_table(survey), survey, truth.families)
 
 
 def _check_room(
-    recipe: CampaignRecipe, snapshots: Any, fields: int, epochs: int, output: PathLike
+    recipe: CampaignRecipe, snapshots: Any, variables: int, epochs: int, output: PathLike
 ) -> None:
     settings, image_bytes = recipe.campaign, snapshots.view.data.nbytes
+    fields = -(-variables // settings.variables_per_field)
     curves = _BYTES_PER_MEASUREMENT * (recipe.sky.sources + settings.variables_per_field)
     require_memory("the light curves", fields * epochs * curves, "use fewer fields in one run")
     require_memory("the images of a field", epochs * image_bytes, "use fewer or smaller images")
@@ -205,12 +206,12 @@ def _light_curves(
 
 
 def _summary(
-    recipe: CampaignRecipe, variables: LightCurves, stable: LightCurves, unmatched: int | None
+    recipe: CampaignRecipe, variables: LightCurves, stable: LightCurves, blocks: list[Block]
 ) -> dict[str, Any]:
-    epochs = variables.epochs
+    epochs, unmatched = variables.epochs, sum(block["unmatched"][0] for block in blocks)
     return {
         "level": recipe.campaign.level,
-        "fields": len(np.unique(epochs["field"])),
+        "fields": len(blocks),
         "images": table.length(epochs),
         "median_rms_jy": np.median(epochs["rms"]),
         "beam_arcsec": [np.median(epochs[axis]) * 3600 for axis in ("beam_major", "beam_minor")],
@@ -218,5 +219,5 @@ def _summary(
         "variables_detected": np.count_nonzero(variables.counts),
         "stable": len(stable),
         "stable_detected": np.count_nonzero(stable.counts),
-        "unmatched_sources": unmatched,
+        "unmatched_sources": None if recipe.campaign.into else unmatched,
     }

@@ -145,14 +145,14 @@ def _clark(
 @kernel
 def _highest(peaks: Array) -> int:
     """Give the argmax of values that are not negative, in a form that vectorises."""
-    bits, best = peaks.view(np.int32), 0
+    bits, best = peaks.view(np.int32), np.int64(0)
     for index in range(len(bits)):
         best = max(best, (np.int64(bits[index]) << 32) | index)
-    return best & 0xFFFFFFFF
+    return int(best & 0xFFFFFFFF)
 
 
 @kernel
-def _subtract(strips: tuple[Array, ...], psf: Array, y: int, x: int, flux: float) -> None:
+def _subtract(strips: tuple[Array, ...], psf: Array, y: int, x: int, flux: np.float32) -> None:
     """Take a component from the strips. Those beside the PSF meet its margin of zeros."""
     rows, columns, values, peaks = strips
     height, width = psf.shape

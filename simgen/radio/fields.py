@@ -55,28 +55,30 @@ class Fields:
     real: Table | None
     folder: Path
 
-    def make(self, task: tuple[int, Array, Array]) -> Block:
-        """Simulate and measure a field, given its number and its variables' fluxes and indices.
+    def make(self, task: tuple[int, Array]) -> Block:
+        """Simulate and measure a field, given its number and its variables' fluxes.
 
         Returns
         -------
         The columns of three tables, as `sources.NAME`, `epochs.NAME` and `measurements.NAME`.
         The sources are the simulated ones, and each has a `count` of measurements.
         """
-        (field, flux, index), recipe = task, self.recipe
+        (field, flux), recipe = task, self.recipe
         snapshots = snapshots_of(recipe, self.run)
-        sky, epochs = self._sky(field, flux, index), range(flux.shape[1])
+        sky, epochs = self._sky(field, flux), range(flux.shape[1])
         names = [f"{field_name(field)}-{epoch:03}" for epoch in epochs]
         meta = {"recipe": recipe, "seed": self.seed, "field": field_name(field)}
         if recipe.campaign.keep_sets:
             assert isinstance(snapshots, ThroughVisibilities)
+            (self.folder / "sets").mkdir(exist_ok=True)
             sets = [self.folder / "sets" / f"{name}.ms" for name in names]
             images = list(snapshots.series(sky, flux, self.seed, field, sets))
         else:
             images = list(snapshots.series(sky, flux, self.seed, field))
         for name, image, now in zip(names, images, flux.T, strict=True):
             if recipe.campaign.keep_images:
-                with staged(self.folder / "images" / f"{name}.fits", overwrite=True) as path:
+                (self.folder / "images").mkdir(exist_ok=True)
+                with staged(self.folder / "images" / f"{name}.fits", True, self.folder) as path:
                     image.write(path, meta)
             if recipe.campaign.keep_images or recipe.campaign.keep_sets:
                 model = sky | {"flux": np.r_[sky["flux"][: -len(now)], now]}
@@ -94,7 +96,7 @@ class Fields:
         block = {f"{kind}.{k}": v for kind, columns in tables.items() for k, v in columns.items()}
         return block | {"unmatched": np.array([len(found) - len(matched)])}
 
-    def _sky(self, field: int, flux: Array, index: Array) -> Table:
+    def _sky(self, field: int, flux: Array) -> Table:
         """Draw the constant sources, and then places for the variables."""
         recipe, rng = self.recipe, stream(self.seed, "sky", field)
         view = snapshots_of(recipe, self.run).view
@@ -112,5 +114,7 @@ class Fields:
             partial(covers, view, radius=None) if self.real else None,
         )
         frequency = np.nan_to_num(view.frequency, nan=recipe.sky.frequency)
-        variables = point_sources("variable", ra, dec, flux[:, 0], index, frequency)
+        variables = point_sources(
+            "variable", ra, dec, flux[:, 0], recipe.survey.spectral_index, frequency
+        )
         return table.concatenate([*constant, variables])

@@ -60,16 +60,18 @@ def search(image: Image, extraction: Extraction, threshold: float) -> dict[str, 
     wanted = real & covers(image, ra, dec, extraction.radius)
     found = {n: v[wanted] for n, v in zip(MEASURED, (ra, dec, fits[:, 2], rms), strict=True)}
 
-    cells = image.to_sky(*(axis.ravel() for axis in cell_centres(maps, data.shape)))
-    used = covers(image, *cells, extraction.radius)
-    noise = (
-        maps[1].ravel()[used]
-        if used.any()
-        else interpolate(maps, data.shape, *np.array([data.shape[::-1]]).T / 2)[1]
-    )
+    noise = _rms_within(image, maps, extraction.radius)
     epoch = [image.mjd, image.exposure, image.frequency, image.bandwidth]
     epoch += [image.beam.major, image.beam.minor, np.median(noise), noise.min(), noise.max()]
     return found | {"epoch": np.array(epoch), "maps": maps, "fits": fits[real]}
+
+
+def _rms_within(image: Image, maps: Array, radius: float | None) -> Array:
+    """List the rms of the cells that are searched, or else that at the middle."""
+    shape = image.data.shape
+    used = covers(image, *image.to_sky(*cell_centres(maps, shape)), radius)
+    middle = np.array([shape[::-1]]).T / 2
+    return maps[1][used] if used.any() else interpolate(maps, shape, *middle)[1]
 
 
 def force(

@@ -30,7 +30,7 @@ def distinct(x: Array, y: Array, form: Array) -> Array:
 def fit_blind(
     data: Array, x: Array, y: Array, background: Array, floor: Array, form: Array
 ) -> Array:
-    """Fit the position and height of each peak, to the pixels that are `floor` over `background`."""
+    """Fit the place and height of each peak, to the pixels `floor` or more over `background`."""
     sources = np.column_stack([x, y, data[y, x] - background]).astype(float)
     owner, other = _pairs(sources, sources, form)
     owner, other = owner[owner != other], other[owner != other]

@@ -111,7 +111,7 @@ def _merged(
         data, weight = block.stokes_i()
         merger = Merger(block.rows, weight, imaging, scale)
         parts.append((merger.uvw, merger.weight, merger.average(data)))
-        total, usable = total + weight.size, usable + np.count_nonzero(weight)
+        total, usable = total + weight.size, usable + int(np.count_nonzero(weight))
         too_long, kept = too_long + merger.too_long, kept + len(merger.weight)
         require_memory("imaging", kept * _BYTES_PER_SAMPLE, "raise --smearing, or image less data")
     if kept == 0:

@@ -1,5 +1,6 @@
 """Measurement sets, read and filled a block of rows at a time through python-casacore."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +35,20 @@ def casacore() -> Any:
     return tables
 
 
+def set_bytes(rows: int, cells: int, corrected: bool = False) -> int:
+    """Bound the size on disk of a set with `cells` channels times correlations in a row."""
+    return 2**21 + rows * (200 + cells * (21 if corrected else 13))
+
+
+def try_room(folder: PathLike, size: int) -> None:
+    """Raise OSError if the disk, or a quota, has no room for the next block.
+
+    casacore can't be left to find out: a write that fails as it flushes aborts the process.
+    """
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.write(bytes(size))
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """Some rows of a set. `parallel` lists the correlations whose mean is Stokes I."""
@@ -50,7 +65,7 @@ class Block:
         return rows[:, np.newaxis] & ~(flags[..., self.parallel[0]] | flags[..., self.parallel[-1]])
 
     def stokes_i(self) -> tuple[Array, Array]:
-        """Give the visibilities and their inverse variances, which are 0 where they are unusable."""
+        """Give the visibilities and their inverse variances, which are 0 where unusable."""
         names = self.table.colnames()
         data = self.table.getcol("CORRECTED_DATA" if "CORRECTED_DATA" in names else "DATA")
         data = sum(data[..., hand] for hand in self.parallel) / np.float32(len(self.parallel))
@@ -62,7 +77,7 @@ class Block:
             variance = sum(1 / weights[..., hand].clip(0) for hand in self.parallel)
             weight = len(self.parallel) ** 2 / variance
         good = self.usable() & np.isfinite(data) & np.isfinite(weight)
-        return data, np.where(good, weight, np.float32(0))
+        return np.asarray(data), np.where(good, weight, np.float32(0))
 
     def fill(self, stokes_i: Array, sigma: Array, scale: float, rng: np.random.Generator) -> None:
         """Write DATA with this Stokes I, and weights, for noise of `scale` times `sigma`.
@@ -109,11 +124,24 @@ class MeasurementSet:
         )
         return [(frequency[i], abs(width[i]), kinds[j]) for i, j in zip(*ids, strict=True)]
 
+    @property
+    def cells(self) -> int:
+        """The most channels times correlations in a row."""
+        return max(channels * correlations for channels, correlations in self.shapes)
+
+    @property
+    def shapes(self) -> set[tuple[int, ...]]:
+        """The numbers of channels and correlations that rows can have."""
+        return {(len(frequency), len(kinds)) for frequency, _, kinds in self.layouts}
+
     def blocks(self) -> Iterator[Block]:
         """Go through the rows in order, each block within one spectral window."""
         step = max(1, BLOCK_SAMPLES // max(len(layout[0]) for layout in self.layouts))
         for first in range(0, self.table.nrows(), step):
             descriptions = self.table.getcol("DATA_DESC_ID", first, step)
+            if self.table.iswritable():
+                self.table.flush()
+                try_room(self.path, set_bytes(len(descriptions), self.cells))
             for description in np.unique(descriptions):
                 with self.table.selectrows(
                     first + np.flatnonzero(descriptions == description)

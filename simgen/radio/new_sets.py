@@ -11,17 +11,18 @@ import numpy as np
 from simgen.errors import InputError
 from simgen.io.formats import header
 from simgen.io.output import plain
-from simgen.radio.measurement_set import BLOCK_SAMPLES, MeasurementSet, casacore
+from simgen.radio.measurement_set import (
+    BLOCK_SAMPLES,
+    MeasurementSet,
+    casacore,
+    set_bytes,
+    try_room,
+)
 from simgen.radio.tracks import DAY, Track
 
 _LINEAR = [9, 10, 11, 12]  # XX, XY, YX and YY.
 _TOPOCENTRIC = 5
 _TILE_CELLS = 2**15
-
-
-def set_bytes(rows: int, cells: int, corrected: bool) -> float:
-    """Estimate the size on disk of a set with `cells` channels times correlations in a row."""
-    return 2e5 + rows * (150 + cells * (20.2 if corrected else 12.2))
 
 
 @contextmanager
@@ -40,10 +41,11 @@ def from_track(path: Path, track: Track, meta: dict[str, Any]) -> Iterator[Measu
         add_column(table, "FLAG", False, {(channels, 4)})
         _add_data_columns(table, {(channels, 4)}, meta)
         total, step = track.visibilities // channels, max(1, BLOCK_SAMPLES // channels)
-        table.addrows(total)
         for first in range(0, total, step):
             part = track.rows(first, first + step)
             count = len(part.time)
+            try_room(path, set_bytes(count, 4 * channels))
+            table.addrows(count)
             columns = {
                 "UVW": part.uvw,
                 "ANTENNA1": part.antenna1,
@@ -56,6 +58,7 @@ def from_track(path: Path, track: Track, meta: dict[str, Any]) -> Iterator[Measu
             columns |= dict.fromkeys(("INTERVAL", "EXPOSURE"), part.exposure)
             for name, values in columns.items():
                 table.putcol(name, values, first, count)
+            table.flush()
         yield MeasurementSet(table, path)
 
 
@@ -74,8 +77,7 @@ def from_template(
         with source.query(columns=",".join(kept)) as selection:
             selection.copy(str(path), deep=True, valuecopy=True).close()
         with casacore().table(str(path), readonly=False, ack=False) as table:
-            shapes = {(len(frequency), len(kinds)) for frequency, _, kinds in template.layouts}
-            _add_data_columns(table, shapes, meta)
+            _add_data_columns(table, template.shapes, meta)
             yield MeasurementSet(table, path)
 
 
@@ -106,8 +108,9 @@ def _add_data_columns(table: Any, shapes: set[tuple[int, ...]], meta: dict[str, 
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
     try:
+        try_room(path.parent, set_bytes(0, 0))
         yield
-    except RuntimeError as error:
+    except (OSError, RuntimeError) as error:
         raise InputError(f"{path.name} can't be written; is the disk full? ({error})") from error
 
 

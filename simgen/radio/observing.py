@@ -11,8 +11,8 @@ from simgen.errors import InputError
 from simgen.io.output import PathLike, check_output, staged, staged_folder
 from simgen.limits import require_disk
 from simgen.radio.calibration import GainSolver
-from simgen.radio.measurement_set import MeasurementSet, casacore, open_set
-from simgen.radio.new_sets import add_column, from_template, from_track, set_bytes
+from simgen.radio.measurement_set import MeasurementSet, casacore, open_set, set_bytes
+from simgen.radio.new_sets import add_column, from_template, from_track
 from simgen.radio.settings import Instrument, Observation
 from simgen.radio.skymodel import read_sky
 from simgen.radio.sphere import Centre, direction_cosines
@@ -58,7 +58,7 @@ def ms(
     """
     casacore()
     instrument, seed, model = instrument or Instrument(), resolve_seed(seed), read_sky(sky)
-    meta = {"recipe": {"sky": sky, "instrument": instrument}, "seed": seed}
+    meta: dict[str, Any] = {"recipe": {"sky": sky, "instrument": instrument}, "seed": seed}
     if template is None:
         if clear_flags:
             raise InputError("--clear-flags applies to a --template; a new set has no flags.")
@@ -131,9 +131,9 @@ class _Plan:
             self._check_sky(template.centre)
             frequency = np.concatenate([layout[0] for layout in template.layouts])
             stations.sefd(frequency)
-            cells = max(len(layout[0]) * len(layout[2]) for layout in template.layouts)
-            rows = template.table.nrows()
-            require_disk(self.output, set_bytes(rows, cells, self.instrument.calibrate))
+            rows, cells = template.table.nrows(), template.cells
+            subtables = sum(file.stat().st_size for file in original.glob("*/*"))
+            require_disk(self.output, subtables + set_bytes(rows, cells, self.instrument.calibrate))
             with (
                 staged(self.output, self.overwrite) as scratch,
                 from_template(scratch, template, self.meta) as made,
@@ -171,11 +171,10 @@ class _Plan:
         instrument, solver, total = self.instrument, GainSolver(len(stations)), 0.0
         beam = instrument.primary_beam and instrument.primary_beam * frequency
         gains = draw_gains(stream(self.seed, "station gains"), instrument, len(stations))
-        sky_name = Path(self.sky_path).name
         for index, block in enumerate(made.blocks()):
             rows = block.rows
-            # Sub-bands, snapshots and the models of a time series may well share one seed.
-            rng = stream(self.seed, f"{rows.time[0]:.3f} {rows.frequency[0]:.1f} {sky_name}", index)
+            # Sets of different times or sub-bands may well share a seed, but not their noise.
+            rng = stream(self.seed, f"{rows.time[0]:.3f} {rows.frequency[0]:.1f}", index)
             model, sigma = predict(self.sky, rows, beam), thermal_sigma(rows, stations)
             sigma_i = sigma / np.float32(np.sqrt(len(block.parallel)))
             data = unit_noise(rng, *model.shape) * (np.float32(instrument.noise_scale) * sigma_i)
@@ -192,8 +191,7 @@ class _Plan:
 
 def write_corrected(made: MeasurementSet, gains: Array) -> None:
     """Add CORRECTED_DATA: DATA with these station gains divided out."""
-    shapes = {(len(frequency), len(kinds)) for frequency, _, kinds in made.layouts}
-    add_column(made.table, "CORRECTED_DATA", 0j, shapes)
+    add_column(made.table, "CORRECTED_DATA", 0j, made.shapes)
     for block in made.blocks():
         factor = 1 / baseline_gains(gains, block.rows)[..., np.newaxis]
         block.table.putcol("CORRECTED_DATA", block.table.getcol("DATA") * factor)

@@ -43,7 +43,7 @@ class Merger:
         )
         sums = np.ascontiguousarray(sums.take(self._order, axis=0).T)
         self.uvw, self.weight = sums[:3] / sums[3], sums[3].copy()
-        self.too_long = np.count_nonzero(self._weight[self._target < 0])
+        self.too_long = int(np.count_nonzero(self._weight[self._target < 0]))
 
     def average(self, visibilities: Array) -> Array:
         """Merge visibilities that have axes (row, channel)."""

@@ -10,8 +10,11 @@ from numba.extending import intrinsic
 
 LANES = 8
 
+# Callers don't pass the first argument, so type checkers must not see the signatures.
+_intrinsic: Callable[[Any], Any] = intrinsic
 
-@intrinsic
+
+@_intrinsic
 def add_scaled(
     typing: Any, target: Any, at: Any, source: Any, start: Any, factor: Any
 ) -> tuple[Any, Callable[..., Any]]:
@@ -47,7 +50,7 @@ def add_scaled(
     return types.float32(target, types.intp, source, types.intp, types.float32), generate
 
 
-@intrinsic
+@_intrinsic
 def register(typing: Any) -> tuple[Any, Callable[..., Any]]:
     """In a kernel, give eight zeros on the stack, which the compiler can keep in a register."""
 

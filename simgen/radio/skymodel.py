@@ -1,6 +1,7 @@
 """Sky models: tables of `name`, `ra`, `dec`, `flux` at `frequency`, and `spectral_index`."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,8 @@ def sky(
     meta: dict[str, Any] = {"recipe": {"sky": settings}, "seed": seed}
     summary = {"sources": settings.sources, "total_flux_jy": field["flux"].sum(), "seed": seed}
     if variable is None or variable.variable is None:
-        if variable not in (None, Variable()) or survey not in (None, Survey()):
+        epochs_set = survey and replace(survey, spectral_index=Survey.spectral_index) != Survey()
+        if epochs_set or variable not in (None, Variable()):
             raise InputError("name the variable's family with --variable, such as flare.")
         if settings.sources == 0:
             raise InputError("the sky would be empty; raise --sources, or add a --variable.")

@@ -128,7 +128,10 @@ class ThroughVisibilities(Simulated):
         """Write the very visibilities that are imaged, with their times moved to the epoch's."""
         moved = replace(self.track, delay=(mjd - self.track.start) * DAY)
         meta = {"recipe": self.recipe, "seed": seed}
-        with staged(path, overwrite=True) as scratch, from_track(scratch, moved, meta) as made:
+        with (
+            staged(path, True, path.parents[1]) as scratch,
+            from_track(scratch, moved, meta) as made,
+        ):
             first = 0
             for block in made.blocks():
                 part = slice(first, first := first + len(block.rows.time))

@@ -1,0 +1,191 @@
+"""Snapshots beside DP3 and wsclean, gridding beside finufft, and measurement beside PySE.
+
+wsclean, DP3.py and pyse are looked for on PATH; a case whose peer is absent is left out.
+
+`python benchmarks/radio.py DIR` compares a finished campaign with the catalogue-level injector.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from harness import Cost, Result, call, process, scaled
+from scipy import optimize, special
+
+import simgen
+from simgen import radio, table
+from simgen.association import match, separation
+from simgen.io.recipe import load_recipe
+from simgen.lightcurves import BLIND, LightCurves
+from simgen.radio.gridding import W_ERROR, Gridder
+from simgen.radio.skymodel import draw_sky
+from simgen.radio.snapshots import InImagePlane, Simulated, ThroughVisibilities
+from simgen.survey import epoch_table
+from simgen.table import Array, Table
+from simgen.truth import true_flux
+
+RECIPE = "rowlinson2019-images"
+WSCLEAN = (
+    "wsclean -j 1 -size 1024 1024 -scale 10asec -weight briggs 0 -use-wgridder "
+    "-no-update-model-required -niter 100000 -mgain 0.8 -threshold 0.06"
+)
+DP3 = "DP3.py numthreads=1 steps=[predict] predict.operation=add msout=. msout.datacolumn=SUM"
+PYSE = """
+import sys, time
+from sourcefinder.accessors import open, sourcefinder_image_from_accessor
+from sourcefinder.config import Conf, ExportSettings, ImgConf
+settings = ImgConf(detection_thr=8.0, force_beam=True, vectorized=False, nr_threads=1)
+conf = Conf(settings, ExportSettings(pandas_df=False))
+for paths in (sys.argv[1:2], sys.argv[1:]):  # The first round compiles.
+    start = time.process_time()
+    for path in paths:
+        sourcefinder_image_from_accessor(open(path), conf=conf).extract()
+print(time.process_time() - start)
+"""
+
+
+def run(size: str) -> Iterator[Result]:
+    recipe = load_recipe(RECIPE, radio.CampaignRecipe)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, peers = Path(scratch), 10 if size == "large" else 2
+        options = {"fields": 1, "keep_images": True, "keep_sets": True}
+        radio.campaign(recipe, folder / "kept", workers=simgen.Workers(jobs=1), **options)
+        if shutil.which("wsclean") and shutil.which("DP3.py"):
+            yield from snapshots(recipe, folder, peers)
+        if pyse := shutil.which("pyse"):
+            images = sorted((folder / "kept" / "images").iterdir())
+            command = [Path(pyse).with_name("python"), "-c", PYSE, *images]
+            theirs = float(
+                subprocess.run(command, capture_output=True, check=True).stdout.split()[-1]
+            )
+            ours = call(lambda: radio.measure(images))
+            yield Result("measure, ten images", ours, "PySE, compiled", Cost(theirs, theirs))
+    yield gridding(Simulated(recipe))
+
+
+def snapshots(recipe: radio.CampaignRecipe, folder: Path, peers: int) -> Iterator[Result]:
+    """Time ten snapshots of a field. The peers run on the first few, and get their noise free."""
+    kept = folder / "kept"
+    sets, skies = (sorted((kept / name).iterdir())[:peers] for name in ("sets", "skies"))
+    predicting = [
+        process(*DP3.split(), f"msin={path}", f"predict.sourcedb={sky}")
+        for path, sky in zip(sets, skies, strict=True)
+    ]
+
+    def theirs(name: str, count: int, *more: object) -> Cost:
+        costs = predicting[:count] + [
+            process(*WSCLEAN.split(), *more, "-name", folder / f"{name}{index}", path)
+            for index, path in enumerate(sets[:count])
+        ]
+        return scaled(Cost(sum(c.cpu for c in costs), sum(c.wall for c in costs)), 10 / count)
+
+    plain, averaged = theirs("plain", peers), theirs("averaged", 2, "-baseline-averaging", 5)
+    sky = radio.read_sky(skies[0])
+    ours_found = quality(sorted((kept / "images").iterdir())[:peers], sky)
+    theirs_found = quality(sorted(folder.glob("plain*-image.fits")), sky)
+    note = ", ".join(f"{k} {ours_found[k]:.1f} and {theirs_found[k]:.1f} mJy" for k in ours_found)
+
+    def series(kind: type[ThroughVisibilities | InImagePlane]) -> None:
+        drawn = draw_sky(replace(recipe.sky, sources=51), np.random.default_rng(1))
+        for image in kind(recipe).series(drawn, np.ones((1, 10)), 1, 0):
+            image.write(folder / "image.fits", {"recipe": recipe})
+            (folder / "image.fits").unlink()
+
+    peer, case = "DP3 + wsclean", "ten snapshots with set-up and FITS"
+    cleaned = call(lambda: series(ThroughVisibilities), repeats=2)
+    yield Result(f"{case}, visibilities", cleaned, peer, plain, note)
+    yield Result(f"{case}, visibilities", cleaned, f"{peer}, baseline averaging", averaged)
+    yield Result(f"{case}, image plane", call(lambda: series(InImagePlane)), peer, plain)
+    for level in ("visibilities", "image"):
+        options = f"--fields 1 --jobs 1 --keep-images --level {level}".split()
+        whole = process("simgen", "campaign", RECIPE, *options, "-o", folder / level)
+        yield Result(
+            f"simgen campaign, one field, {level}", whole, peer, plain, "ours measures too"
+        )
+    whole = process("simgen", "ms", "--sky", skies[0], "-o", folder / "a.ms")
+    yield Result("simgen ms", whole, "DP3 predict", predicting[0], "ours makes the set too")
+    whole = process("simgen", "image", sets[0], "-o", folder / "a.fits")
+    imaging = Cost((plain.cpu / 10) - np.mean([cost.cpu for cost in predicting]), 0)
+    yield Result("simgen image", whole, "wsclean", imaging)
+
+
+def quality(images: list[Path], sky: Table) -> dict[str, float]:
+    """Give the rms, and the scatter and bias of constant, isolated sources of 0.3 to 10 Jy."""
+    curves = radio.measure(images)
+    row = match(sky["ra"], sky["dec"], curves.sources["ra"], curves.sources["dec"], 0.015)
+    used = (row >= 0) & isolated(sky) & (sky["flux"] > 0.3) & (sky["flux"] < 10)
+    used &= np.strings.startswith(sky["name"], "source")
+    flux = curves.select(row[used]).measurements["flux"].reshape(-1, len(images))
+    return {
+        "rms": 1e3 * curves.epochs["rms"].mean(),
+        "scatter": 1e3 * np.sqrt(flux.var(axis=1, ddof=1).mean()),
+        "bias": 1e3 * np.mean(flux.T - sky["flux"][used]),
+    }
+
+
+def isolated(sky: Table) -> Array:
+    ra, dec = sky["ra"], sky["dec"]
+    return (separation(ra[:, None], dec[:, None], ra, dec) < 0.1).sum(axis=1) == 1
+
+
+def gridding(plan: Simulated) -> Result:
+    """Make a dirty image. finufft gets the same terms in w, and is spared their weighting."""
+    import finufft
+
+    uvw, values = plan.merger.uvw, plan.imager.weight.astype(np.complex64)
+    ours = Gridder(uvw, plan.imager.weight, 1024, plan.scale)
+    options = {"dtype": "complex64", "nthreads": 1, "upsampfac": 1.25, "fftw": 0}
+    theirs = finufft.Plan(1, (1024, 1024), ours.terms, W_ERROR, **options)
+    theirs.setpts(*(2 * np.pi * plan.scale * uvw[:2]).astype(np.float32))
+    stacked = np.tile(values, (ours.terms, 1))
+    costs = call(lambda: ours.to_image(values), 5), call(lambda: theirs.execute(stacked), 5)
+    return Result("dirty image, 1024 pixels", costs[0], "finufft", costs[1], "both planned")
+
+
+def agreement(folder: Path) -> None:
+    """Print a campaign's statistics beside those of the same truth injected at the same rms."""
+    from trainkit.feature_table import curve_features
+
+    recipe = json.loads((folder / "campaign.json").read_text())["recipe"]
+    noise = replace(simgen.Noise.thermal(), error_scale=recipe["extraction"]["error_scale"])
+    print("| sources | statistic | campaign | injector | ratio |\n|---|---|--:|--:|--:|")
+    for name, copies in (("variables", 100), ("stable", 5)):
+        curves = simgen.read_curves(folder / f"{name}.h5")
+        rms = float(np.median(curves.epochs["rms"]))
+        survey = simgen.Survey(**recipe["survey"] | {"rms": rms, "rms_spread": 1})
+        fields = np.split(np.arange(len(curves)), np.unique(curves.sources["field"], True)[1][1:])
+        alone = [rows[isolated(table.take(curves.sources, rows))] for rows in fields]
+        curves = curves.select(np.concatenate(alone))
+        detection = simgen.Detection(**recipe["detection"])
+        truth = simgen.Truth(curves.sources, survey)
+        injected = simgen.inject(truth, copies, noise=noise, detection=detection, seed=1)
+        found = []
+        for one in (curves, injected):
+            features = curve_features(one)
+            rows = features["points"] > 1
+            medians = [np.median(features[key][rows]) for key in ("v", "eta")]
+            found.append([*medians, half_detected(one, survey)])
+        for label, ours, theirs in zip(("median V", "median eta", "50% SNR"), *found, strict=True):
+            print(f"| {name} | {label} | {ours:.4g} | {theirs:.4g} | {ours / theirs:.3f} |")
+
+
+def half_detected(curves: LightCurves, survey: simgen.Survey) -> float:
+    """Fit a Gaussian step to blind detection against true flux over rms, and give its middle."""
+    epochs = epoch_table(survey)
+    snr = true_flux(curves.sources, epochs, survey) / epochs["rms"]
+    seen, rows = np.zeros(snr.shape, bool), curves.measurements
+    seen[curves.owner, rows["epoch"] % snr.shape[1]] = rows["kind"] == BLIND
+    near = (snr > 3) & (snr < 14)
+    snr, sign = snr[near], np.where(seen[near], 1, -1)
+    fit = optimize.minimize(lambda p: -special.log_ndtr(sign * (snr - p[0]) / p[1]).mean(), [8, 1])
+    return fit.x[0]
+
+
+if __name__ == "__main__":
+    agreement(Path(sys.argv[1]))

@@ -1,0 +1,144 @@
+"""Our files in wsclean, DP3 and PySE, and theirs in our code."""
+
+import hashlib
+import json
+import os
+import subprocess
+import tarfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from simgen.association import match, separation
+from simgen.radio import Extraction, Imaging, Instrument, Observation, Sky, image, measure, ms, sky
+from simgen.settings import Detection
+
+NOISELESS = Instrument(noise_scale=0)
+POINTINGS = {
+    "zenith": Observation(subbands=4),
+    "30 degrees": Observation(subbands=4, hour_angle=7.15),
+}
+
+
+@pytest.mark.parametrize("pointing", POINTINGS)
+def test_both_imagers_recover_an_off_centre_source(
+    pointing, tmp_path, wsclean, sky_file, offset, peak
+):
+    ra, dec = offset(135, 52, 10, -350.3, 290.4)
+    made = ms(sky_file(ra, dec, 5), tmp_path / "a.ms", POINTINGS[pointing], NOISELESS, seed=1)
+    expected = 89 if pointing == "zenith" else 30
+    assert made["lowest_elevation_deg"] == pytest.approx(expected, abs=1)
+    options = "-size 1024 1024 -scale 10asec -weight briggs 0 -use-wgridder -no-small-inversion"
+    image(tmp_path / "a.ms", tmp_path / "dirty.fits", Imaging(scale=10, iterations=0))
+    image(tmp_path / "a.ms", tmp_path / "clean.fits", Imaging(scale=10, threshold=0.02))
+    theirs = wsclean(tmp_path / "a.ms", options)
+    for path in (theirs, tmp_path / "dirty.fits", tmp_path / "clean.fits"):
+        flux, distance = peak(path, ra, dec)
+        print(f"{path}: flux {flux / 5 - 1:+.3%}, {distance:.3f} pixels")
+        assert flux == pytest.approx(5, rel=0.005)
+        assert distance < 0.1
+
+
+@pytest.mark.parametrize("pointing", POINTINGS)
+def test_dp3_predicts_our_visibilities_from_our_sky_model(pointing, tmp_path, dp3, columns):
+    total = sky(tmp_path / "sky.txt", Sky(sources=20), seed=3)["total_flux_jy"]
+    observation = replace(POINTINGS[pointing], integration=110, subbands=10)
+    ms(tmp_path / "sky.txt", tmp_path / "a.ms", observation, NOISELESS, seed=1)
+    dp3("msin=a.ms", "msout=b.ms", "steps=[predict]", "predict.sourcedb=sky.txt")
+    error = abs(columns(tmp_path / "a.ms", "DATA") - columns(tmp_path / "b.ms", "DATA")).max()
+    print(f"{error / total:.1e} of the total flux")
+    assert error < 1e-4 * total
+
+
+def unpack(data, name, folder):
+    with tarfile.open(data / "measurement-sets" / f"{name}.MS.tgz") as archive:
+        archive.extractall(folder, filter="data")
+    return next(folder.glob("*.MS"))
+
+
+def digest(folder):
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return [(path, hashlib.sha256(path.read_bytes()).hexdigest()) for path in files]
+
+
+@pytest.mark.parametrize(
+    ("name", "arcsec", "options"),
+    [("lofar", 2, []), ("meerkat_flagged", 60, ["--sefd", 425, "--clear-flags"])],
+)
+def test_wsclean_recovers_a_source_from_a_template(
+    name, arcsec, options, data, tmp_path, cli, tables, columns, wsclean, sky_file, offset, peak
+):
+    template, copy = unpack(data, name, tmp_path), tmp_path / "copy.ms"
+    centre = np.degrees(columns(template / "FIELD", "PHASE_DIR")[0, 0])
+    ra, dec = offset(*centre, arcsec, 30, -20)
+    before = digest(template)
+    command = ["simgen", "ms", "--sky", sky_file(ra, dec, 50), "--template", template, "-o", copy]
+    if options:
+        assert "--clear-flags" in cli.error(*command)
+        assert "--sefd" in cli.error(*command, "--clear-flags")
+        assert not copy.exists()
+    cli(*command, *options, "--seed", 1)
+    assert digest(template) == before
+
+    image(copy, tmp_path / "ours.fits", Imaging(size=128, scale=arcsec, iterations=0))
+    for path in (wsclean(copy, f"-size 128 128 -scale {arcsec}asec"), tmp_path / "ours.fits"):
+        flux, distance = peak(path, ra, dec)
+        print(f"{path}: flux {flux / 50 - 1:+.3%}, {distance:.3f} pixels")
+        assert flux == pytest.approx(50, rel=0.02)
+        assert distance < 0.2
+    assert np.array_equal(columns(copy, "UVW"), columns(template, "UVW"))
+    assert np.array_equal(columns(copy, "FLAG"), columns(template, "FLAG") & (not options))
+    with tables.table(str(copy), ack=False) as table:
+        assert not {"CORRECTED_DATA", "MODEL_DATA"} & set(table.colnames())
+
+
+PYSE = """
+import json, sys
+from sourcefinder.accessors import open, sourcefinder_image_from_accessor
+from sourcefinder.config import Conf, ExportSettings, ImgConf
+
+report = []
+for path, threshold in json.loads(sys.argv[1]):
+    settings = ImgConf(detection_thr=threshold, force_beam=True, vectorized=False, nr_threads=1)
+    file = open(path)
+    conf = Conf(settings, ExportSettings(pandas_df=False))
+    found = sourcefinder_image_from_accessor(file, conf=conf).extract()
+    rows = [[s.ra.value, s.dec.value, s.flux.value, s.flux.error] for s in found]
+    report.append([rows, str(file.taustart_ts), file.tau_time, file.freq_eff, file.freq_bw])
+print(json.dumps(report, default=float))
+"""
+
+
+def test_fluxes_agree_with_pyse(data, tmp_path, cli, pyse_python):
+    recipe = tmp_path / "small.toml"
+    recipe.write_text(
+        "[survey]\nepochs = 1\n[sky]\nsources = 15\nradius = 0.6\n[imaging]\nsize = 512\n"
+        "[observation]\nintegration = 60\n[campaign]\nfields = 1\nkeep_images = true\n"
+    )
+    cli("simgen", "campaign", recipe, "--seed", 1, "--jobs", 1, "-o", tmp_path / "run")
+    images = {"ami_grb120422a": 5.0, "lofar_cutout": 8.0, "epoch01": 8.0}
+    cases = [(str(data / "images" / f"{name}.fits"), level) for name, level in images.items()]
+    cases.append((str(tmp_path / "run" / "images" / "field0000-000.fits"), 8.0))
+    command = [pyse_python, "-c", PYSE, json.dumps(cases)]
+    quick_to_compile = os.environ | {"NUMBA_OPT": "0"}
+    done = subprocess.run(command, capture_output=True, text=True, env=quick_to_compile)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout.splitlines()[-1])
+    assert report[-1][1:] == ["2013-02-01 00:00:00", 660, 156e6, 1953125]
+    for (path, threshold), (rows, *_) in zip(cases, report, strict=True):
+        ra, dec, flux, error = np.array(rows).T
+        ours = measure(path, None, Extraction(), Detection(threshold=threshold))
+        found, beam = ours.sources, ours.epochs["beam_major"][0]
+        apart = separation(ra[:, None], dec[:, None], found["ra"], found["dec"])
+        isolated = (apart < 3 * beam).sum(axis=1) <= 1
+        row = match(ra, dec, found["ra"], found["dec"], beam / 2)
+        clear = flux / error * 1.73 > 1.3 * threshold
+        assert (row[isolated & clear] >= 0).all()
+        both = isolated & (row >= 0)
+        sigmas = (ours.measurements["flux"][row] - flux)[both] / error[both]
+        print(f"{path}: {both.sum()} sources, at most {abs(sigmas).max():.2f} sigma")
+        assert abs(sigmas).max() < 2
+        assert np.median(ours.measurements["flux_err"][row][both] / error[both]) == pytest.approx(
+            1, abs=0.25
+        )
