@@ -4,6 +4,7 @@ A benchmark module has a function `run(size)` that yields `Result`s, where `size
 or "large". `python benchmarks/run.py [MODULE...]` runs them on one thread and prints the table.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -14,6 +15,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# A child starts with its parent's peak memory, so a small process stands between.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print([used.ru_utime + used.ru_stime, time.perf_counter() - start, used.ru_maxrss * 1024])
+"""
 
 
 @dataclass(frozen=True)
@@ -51,21 +61,9 @@ def call(function: Callable[[], object], repeats: int = 3, warm: bool = True) ->
 def process(*command: object, repeats: int = 1, **environment: str) -> Cost:
     """Time a whole process and the children that it waits for; the least of `repeats` counts."""
     program = shutil.which(str(command[0]), path=Path(sys.executable).parent) or str(command[0])
-    costs = []
-    for _ in range(repeats):
-        wall = time.perf_counter()
-        child = subprocess.Popen(
-            [program, *map(str, command[1:])],
-            stdout=subprocess.DEVNULL,
-            env=os.environ | environment,
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode:
-            raise subprocess.CalledProcessError(child.returncode, child.args)
-        cpu = usage.ru_utime + usage.ru_stime
-        costs.append(Cost(cpu, time.perf_counter() - wall, usage.ru_maxrss * 1024))
-    return min(costs, key=lambda cost: cost.cpu)
+    launcher = [sys.executable, "-S", "-c", _LAUNCHER, program, *map(str, command[1:])]
+    runs = [subprocess.check_output(launcher, env=os.environ | environment) for _ in range(repeats)]
+    return min((Cost(*json.loads(run)) for run in runs), key=lambda cost: cost.cpu)
 
 
 def scaled(cost: Cost, factor: float) -> Cost:

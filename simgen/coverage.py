@@ -1,5 +1,7 @@
 """The new-source rule for a real catalogue, which doesn't list where a source was not seen."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from simgen import table
@@ -28,6 +30,19 @@ def find_new_sources(curves: LightCurves, margin: float) -> Table:
     radius = _image_radius(curves)
     blocks = (curves.select(slice(start, start + step)) for start in range(0, len(curves), step))
     return table.concatenate([new_sources(*_possible(block, radius), limit) for block in blocks])
+
+
+def judge_again(curves: LightCurves) -> LightCurves:
+    """After measurements have changed or gone: count the detections, and see what is now new."""
+    blind = offsets_of(curves.measurements["kind"] == BLIND)
+    found = {"detections": np.diff(blind[curves.offsets]).astype(np.int32)}
+    made = curves.meta.get("reading") or curves.meta.get("recipe", {}).get("detection", {})
+    usable = curves
+    if {"rejected", "rms_min"} <= curves.epochs.keys():
+        rms_min = np.where(curves.epochs["rejected"], np.nan, curves.epochs["rms_min"])
+        usable = replace(curves, epochs=curves.epochs | {"rms_min": rms_min})
+    found |= find_new_sources(usable, made.get("margin", 0.0))
+    return replace(curves, sources=curves.sources | found)
 
 
 def _field_ranges(curves: LightCurves) -> tuple[Array, Array]:

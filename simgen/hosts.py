@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from simgen import table
-from simgen.coverage import find_new_sources
+from simgen.coverage import judge_again
 from simgen.detection import recorded
 from simgen.lightcurves import BLIND, FORCED, UPPER_LIMIT, LightCurves, offsets_of
 from simgen.table import Array
@@ -153,7 +153,7 @@ def remeasure(
     for name in new.keys() & {"flux", "peak_flux"}:
         new[name][new["kind"] == UPPER_LIMIT] = np.nan
     possible = replace(copies, measurements=new)
-    return _judged(possible.where(recorded(possible, seen, hosts.looks_back, hosts.max_forced)))
+    return judge_again(possible.where(recorded(possible, seen, hosts.looks_back, hosts.max_forced)))
 
 
 def _local_noise(curves: LightCurves, error: Array) -> Array:
@@ -214,19 +214,6 @@ def _with_unrecorded(
         ),
         offsets=offsets_of(np.bincount(keys // len(mjd), minlength=len(curves))),
     )
-
-
-def _judged(curves: LightCurves) -> LightCurves:
-    """Count the detections, and apply the new-source rule where the catalogue allows it."""
-    blind = offsets_of(curves.measurements["kind"] == BLIND)
-    found = {"detections": np.diff(blind[curves.offsets]).astype(np.int32)}
-    made = curves.meta.get("reading") or curves.meta.get("recipe", {}).get("detection", {})
-    usable = curves
-    if {"rejected", "rms_min"} <= curves.epochs.keys():
-        rms_min = np.where(curves.epochs["rejected"], np.nan, curves.epochs["rms_min"])
-        usable = replace(curves, epochs=curves.epochs | {"rms_min": rms_min})
-    found |= find_new_sources(usable, made.get("margin", 0.0))
-    return replace(curves, sources=curves.sources | found)
 
 
 def _growth(size: Array, snr: Array) -> float:

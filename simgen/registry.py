@@ -64,7 +64,9 @@ def load_plugin(path: PathLike | None) -> list[Family]:
     except Exception as error:
         raise InputError(f"{path} failed to run: {type(error).__name__}: {error}") from error
     functions = inspect.getmembers(module, inspect.isfunction)
-    own = [f for name, f in functions if f.__module__ == spec.name and not name.startswith("_")]
+    own: list[Family] = [
+        f for name, f in functions if f.__module__ == spec.name and not name.startswith("_")
+    ]
     if not own:
         raise InputError(f"{path} defines no family; write one as `def name(t, t0=5.0): ...`.")
     return own

@@ -12,12 +12,17 @@ from .evaluation.settings import CompletenessRecipe as CompletenessRecipe
 from .evaluation.settings import Validating as Validating
 from .evaluation.validation import Validation as Validation
 from .evaluation.validation import validate as validate
+from .feature_output import write_features as write_features
 from .feature_table import features as features
+from .feature_table import running_features as running_features
+from .models.learner import Learner as Learner
 from .models.logistic import PenalisedLogistic as PenalisedLogistic
 from .models.margin import NewSourceMargin as NewSourceMargin
 from .models.storage import load_model as load_model
 from .models.thresholds import SigmaThresholds as SigmaThresholds
 from .models.trained import Model as Model
+from .quality import assess_epochs as assess_epochs
+from .quality import clean_curves as clean_curves
 from .running import Recipe as Recipe
 from .running import run as run
 from .searching.survey import search as search
@@ -25,3 +30,6 @@ from .settings import Search as Search
 from .settings import Training as Training
 from .training import refit as refit
 from .training import train as train
+from .variability.pairs import pair_metrics as pair_metrics
+from .variability.settings import Quality as Quality
+from .variability.structure import structure_function as structure_function

@@ -4,6 +4,8 @@ import glob
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from simgen.parallel import Workers
 from simgen.table import Table
 from trainkit.dataset import FORMAT, Dataset
 from trainkit.feature_table import Catalogue, FeatureBlock, feature_blocks
+from trainkit.hybrid_checks import SAMPLE, check_hybrid
 from trainkit.settings import PAPER_FEATURES
 
 Catalogues = Any
@@ -109,9 +112,22 @@ def write_build(
             lambda rows: hdf5.append_table(file, "rows", rows),
             lambda number, curves: append_curves(file.require_group(f"curves/{number}"), curves),
         )
-        hdf5.write_meta(file, empty.header())
+        checks = check_hybrid(replace(empty, rows=_sample(file["rows"], empty)))
+        hdf5.write_meta(file, empty.header() | {"checks": checks})
     counts = {name: dict(total_counts(empty, name)) for name in ("stable", "variable")}
-    return {"output": output, **counts, "features": empty.features, "policy": empty.policy}
+    made = {"features": empty.features, "policy": empty.policy, "checks": asdict(checks)}
+    return {"output": output, **counts, **made}
+
+
+def _sample(stored: Any, dataset: Dataset) -> Table:
+    """Read evenly spaced rows of each input, enough for the checks."""
+    sizes = [
+        d["counts"]["variable_search"] + d["counts"]["new_source"] for d in dataset.meta["inputs"]
+    ]
+    spans = pairwise(accumulate(sizes, initial=0))
+    return table.concatenate(
+        [hdf5.read_table(stored, slice(a, b, (b - a) // (2 * SAMPLE) + 1)) for a, b in spans]
+    )
 
 
 def total_counts(dataset: Dataset, label: str) -> Counter[str]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from simgen import table
 from simgen.errors import InputError
 from simgen.io import hdf5
@@ -11,9 +13,11 @@ from simgen.io.curves import curves_in
 from simgen.io.output import PathLike, staged
 from simgen.lightcurves import LightCurves
 from simgen.settings import Policy
-from simgen.table import Table
+from simgen.table import Array, Table
 
 FORMAT = "dataset"
+
+_MOST_GRID_LEVELS = 40
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,6 +64,17 @@ class Dataset:
     def header(self) -> dict[str, Any]:
         """Give what the file stores beside the rows."""
         return self.meta | {"kind": self.kind, "features": self.features, "policy": self.policy}
+
+
+def grid_levels(rows: Table) -> Array | None:
+    """Give each variable's peak level, or None if the variables don't lie on a grid."""
+    variable = rows["label"] == 1
+    if not variable.any() or np.any(rows["origin"][variable] == "real"):
+        return None
+    peak, measured = rows["peak"][variable], rows["max_flux"][variable]
+    # A table of features has no truth, but on the paper's ladder a factor of two is a level.
+    level = np.where(np.isnan(peak), np.round(np.log2(measured / measured.max())), peak)
+    return level if len(np.unique(level)) <= min(_MOST_GRID_LEVELS, len(level) / 2) else None
 
 
 def read_dataset(path: PathLike) -> Dataset:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from simgen import table
-from simgen.coverage import find_new_sources
+from simgen.coverage import judge_again
 from simgen.errors import InputError
-from simgen.lightcurves import BLIND, LightCurves, offsets_of
+from simgen.lightcurves import LightCurves, offsets_of
 from simgen.table import Array, Table
 from trainkit.variability.gains import in_range, solve_gains
 from trainkit.variability.robust import MAD_TO_SIGMA, medians
@@ -71,9 +71,8 @@ def assess_epochs(curves: LightCurves, quality: Quality | None = None) -> EpochQ
     """
     quality = quality or Quality()
     found: Table = {n: curves.epochs[n] for n in ("field", "band", "mjd") if n in curves.epochs}
-    names = [found[name] for name in ("field", "band") if name in found]
-    changes = [name[1:] != name[:-1] for name in [*names, np.zeros(len(found["mjd"]))]]
-    pointing = np.r_[0, np.cumsum(np.any(changes, axis=0))]
+    bounds = curves.pointings()
+    pointing = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     references = _references(curves, quality.min_snr)
     found |= solve_gains(*references, pointing, quality.min_sources, quality.max_gain)
     found |= _image_statistics(curves)
@@ -125,19 +124,7 @@ def clean_curves(curves: LightCurves, assessed: EpochQuality) -> LightCurves:
         epochs=curves.epochs | noise | {"rejected": rejected},
         meta=curves.meta | {"quality": assessed.summary() | dropped},
     )
-    return _judged_again(cleaned) if rejected.any() else cleaned
-
-
-def _judged_again(curves: LightCurves) -> LightCurves:
-    """Count the detections that are left, and see which sources are still new."""
-    blind = offsets_of(curves.measurements["kind"] == BLIND)
-    found = {"detections": np.diff(blind[curves.offsets]).astype(np.int32)}
-    if "new_source" in curves.sources and "rms_min" in curves.epochs:
-        made = curves.meta.get("reading") or curves.meta.get("recipe", {}).get("detection", {})
-        unusable = np.where(curves.epochs["rejected"], np.nan, curves.epochs["rms_min"])
-        judged = replace(curves, epochs=curves.epochs | {"rms_min": unusable})
-        found |= find_new_sources(judged, made.get("margin", 0.0))
-    return replace(curves, sources=curves.sources | found)
+    return judge_again(cleaned) if rejected.any() else cleaned
 
 
 def _references(curves: LightCurves, min_snr: float) -> tuple[Array, Array, Array, Array]:

@@ -13,7 +13,7 @@ from simgen.io.output import PathLike, final_path, plain, staged_folder, write_j
 from simgen.parallel import Workers
 from simgen.streams import resolve_seed
 from simgen.table import Array, Table
-from trainkit.dataset import Dataset, read_dataset
+from trainkit.dataset import Dataset, grid_levels, read_dataset
 from trainkit.evaluation.crossval import Evaluation, evaluate
 from trainkit.models import storage
 from trainkit.models.base import Classifier
@@ -23,8 +23,6 @@ from trainkit.models.trained import NEW_SOURCE, VARIABLE, Model, is_new, trainin
 from trainkit.settings import Training
 
 FILES = (*storage.FILES, "metrics.json", "report.html")
-
-_MOST_GRID_LEVELS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,10 +116,7 @@ def train(
         raise InputError(f"an SVM takes at most {MOST_SVM_ROWS:,} rows; use --model boosted.")
     groups, warnings = split_groups(rows, settings), []
     if groups is not rows["group"]:
-        warnings.append(
-            "The variables lie on a grid, whose flux levels a flexible model can memorise, so "
-            "whole peak levels were held out. Train it on `simgen population` for real use."
-        )
+        warnings.append("The variables lie on a grid, so whole peak levels were held out.")
     evaluations = {channel: evaluate(classifier, rows, settings.folds, seed, workers, groups)}
     if warning := evaluations[channel].classifier.describe().get("warning"):
         warnings.append(warning)
@@ -205,16 +200,11 @@ def split_groups(rows: Table, settings: Training) -> Array:
     """Give the groups that a split keeps whole: for a flexible model on a grid, peak levels."""
     if "peak" not in rows:  # Stamps.
         return rows["group"]
-    variable = rows["label"] == 1
-    if settings.model not in FLEXIBLE_MODELS or np.any(rows["origin"][variable] != "simulated"):
-        return rows["group"]
-    peak, measured = rows["peak"][variable], rows["max_flux"][variable]
-    # A table of features has no truth, but on the paper's ladder a factor of two is a level.
-    level = np.where(np.isnan(peak), np.round(np.log2(measured / measured.max())), peak)
-    if len(np.unique(level)) > _MOST_GRID_LEVELS:
+    levels = grid_levels(rows) if settings.model in FLEXIBLE_MODELS else None
+    if levels is None:
         return rows["group"]
     groups = rows["group"].copy()
-    groups[variable] = table.group_keys(level)
+    groups[rows["label"] == 1] = table.group_keys(levels)
     return groups
 
 

@@ -1,7 +1,9 @@
 """What all commands share: options made from settings, summaries, and exit codes."""
 
+import atexit
 import dataclasses
 import functools
+import gc
 import inspect
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -39,6 +41,14 @@ class _Commands(TyperGroup):
             message = f"{error.filename}: {error.strerror}." if named else str(error)  # type: ignore[union-attr]
             typer.echo(f"error: {message}", err=True)
             raise typer.Exit(2) from error
+
+
+def launch(app: typer.Typer) -> None:
+    """Run a program as the whole of a process."""
+    # Imports make many objects and no garbage: collecting among them is a third of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    app()
 
 
 def program(description: str, *groups: typer.Typer) -> typer.Typer:

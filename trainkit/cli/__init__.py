@@ -1,6 +1,6 @@
 """The `trainkit` program. Commands parse, call the Python API and print."""
 
-from simgen.cli.common import program
+from simgen.cli.common import launch, program
 from trainkit.cli import completeness, features, learning, search
 
 app = program(
@@ -10,3 +10,8 @@ app = program(
     learning.app,
     completeness.app,
 )
+
+
+def main() -> None:
+    """Run `trainkit`."""
+    launch(app)

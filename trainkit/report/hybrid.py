@@ -1,5 +1,6 @@
 """The part of a report that describes the hybrid set itself."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from simgen.settings import Grid, Survey
 from simgen.shapes_figure import example_rows, shapes_figure
 from simgen.truth import Truth
 from trainkit.dataset import Dataset
+from trainkit.evaluation.crossval import Evaluation
+from trainkit.hybrid_checks import Checks, check_hybrid, simulated_constants
 from trainkit.models.trained import is_new
 from trainkit.report import planes
 from trainkit.report.page import Listing, Picture, Section, picture
@@ -74,3 +77,41 @@ def _shapes(dataset: Dataset) -> Picture:
     return picture(
         figure, "One variable of each family, with its measurements (the paper's Figure 1)."
     )
+
+
+def origin_section(dataset: Dataset, evaluations: Mapping[str, Evaluation]) -> Section:
+    """Say how far origin alone separates the classes, and how simulated constants are scored."""
+    checks = Checks(**dataset.meta["checks"]) if "checks" in dataset.meta else check_hybrid(dataset)
+    aucs = {
+        "Band, position and number of points (offered to no model)": checks.description_auc,
+        "The size of the quoted errors": checks.error_auc,
+        "The features of simulated constant sources": checks.constant_auc,
+    }
+    parts: list[str | Listing] = [
+        "Variables from another origin than the stable sources differ in more than variability. "
+        "An AUC of 0.5 means that a difference gives nothing away, and 1 that it gives all.",
+        Listing(
+            {"Separation by": list(aucs), "AUC": list(aucs.values())},
+            "Boosted trees, on held-out groups.",
+        ),
+        *checks.warnings,
+    ]
+    if checks.grid_levels:
+        parts.append(
+            f"The variables lie on {checks.grid_levels} peak levels, which a flexible model can "
+            "memorise. Train those on a sampled population."
+        )
+    searches = {n: e for n, e in evaluations.items() if "threshold" not in e.classifier.features}
+    if searches and (constants := simulated_constants(dataset)):
+        selected = {
+            "Model": list(searches),
+            "Stable, held out": [
+                f"{e.held_out.false_positive_rate:.3%}" for e in searches.values()
+            ],
+            "Simulated constant": [
+                f"{np.mean(e.classifier.judge(constants) > 0):.3%}" for e in searches.values()
+            ],
+        }
+        caption = f"Shares selected, which should be alike ({len(constants['eta']):,} simulated)."
+        parts.append(Listing(selected, caption))
+    return Section("Origin", parts)

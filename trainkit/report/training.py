@@ -13,7 +13,7 @@ from trainkit.evaluation.metrics import Metrics
 from trainkit.models.margin import NewSourceMargin
 from trainkit.models.thresholds import SigmaThresholds
 from trainkit.report import diagnostics, planes
-from trainkit.report.hybrid import dataset_sections
+from trainkit.report.hybrid import dataset_sections, origin_section
 from trainkit.report.page import Code, Listing, Picture, Section, picture, write_page
 from trainkit.settings import PAPER_FEATURES
 
@@ -52,7 +52,7 @@ def write_report(path: Path, models: Sequence["Trained"]) -> None:
         path,
         "Training report",
         answer,
-        [*sections, *dataset_sections(first.dataset)],
+        [*sections, *dataset_sections(first.dataset), origin_section(first.dataset, evaluations)],
         headline=headline(held),
         warnings=list(dict.fromkeys(warning for trained in models for warning in trained.warnings)),
         provenance=header("report")
