@@ -93,12 +93,12 @@ def test_a_pipeline_that_finds_nothing_fails_its_baseline(cli, tables, tmp_path)
 
 def test_units_forced_fits_and_strangers_are_accounted_for(tmp_path):
     (tmp_path / "t.csv").write_text("Name;Peak (mJy);Type\na;160;Flare\nb;160;flare\nc;0;flare\n")
-    (tmp_path / "d.csv").write_text("name,forced\na,no\na,no\nb,yes\nz,no\n")
+    (tmp_path / "d.csv").write_text("name,forced\na,no\na,no\nb,yes\nz,no\n,no\n")
     result = completeness(
         truth=tmp_path / "t.csv", detections=tmp_path / "d.csv", reference_rms=0.02
     )
     assert counts(result) == {("flare", "detected"): ([24], [2], [1])}
-    assert sorted(result.skipped.values()) == [1, 1, 1]
+    assert sorted(result.skipped.values()) == [1, 1, 1, 1]
 
 
 def test_our_own_truth_file_can_be_matched(tmp_path):
@@ -116,6 +116,7 @@ def test_input_that_would_mislead_is_refused(curves, tables):
         "--reference-rms": {"truth": truth, "detections": found, "radius": 5},
         "no row": theirs | {"radius": 1e-4},
         "repeated": theirs | {"truth": truth.assign(source_id=1), "id_column": "source_id"},
+        "needs a family": theirs | {"truth": truth.replace("flare", ""), "radius": 5},
         "not on the sky": theirs | {"truth": truth.assign(dec=100), "radius": 5},
         "noise_scale applies": {"curves": curves, "noise_scale": 1.05},
         "Did you mean 'threshold'": {"treshold": 5},

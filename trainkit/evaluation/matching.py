@@ -1,6 +1,7 @@
 """Recovery by another pipeline, from a truth table and a table of what it detected."""
 
 import os
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _IDS = ("source_id", "id", "name", "src_id")
 _TRUTH_IDS = ("truth_id", "injection_id")
 _RA = ("ra", "ra_deg", "wavg_ra", "wm_ra", "ra_deg_cont", "raj2000")
 _DEC = ("dec", "decl", "dec_deg", "wavg_dec", "wm_dec", "wm_decl", "dec_deg_cont", "dej2000")
+_STRANGER, _BLANK = -1, -2  # In place of a detection's row in the truth table.
 _FLAGS = {"new": ("new", "is_new"), "selected": ("selected", "candidate", "is_candidate")}
 
 
@@ -55,8 +57,12 @@ def tally_detections(
     }
     reached = {stage: marked & reached["detected"] for stage, marked in reached.items()}
     tally.add(sources["family"], true_snr(sources, definitions), reached)
-    tally.skipped["forced fits"] = int(np.count_nonzero(~blind))
-    tally.skipped["detections of nothing injected"] = int(np.count_nonzero(blind & (row < 0)))
+    unused = {
+        "forced fits": ~blind,
+        "detections of nothing injected": blind & (row == _STRANGER),
+        "detections with no ID or position": blind & (row == _BLANK),
+    }
+    tally.skipped.update({reason: int(rows.sum()) for reason, rows in unused.items()})
     return tally
 
 
@@ -76,20 +82,26 @@ def _open(given: Any) -> InputTable:
 
 
 def _sources(known: InputTable) -> Table:
+    if len(known) == 0:
+        raise InputError(f"{known.path} has no rows; list every source that was injected.")
     peak = known.numbers(known.require("the true peak flux", "peak", "peak_flux", "flux"), "Jy")
     quiescent, family = np.zeros(len(known)), np.full(len(known), "transient")
     if name := known.find("quiescent", "quiescent_flux"):
         quiescent = np.nan_to_num(known.numbers(name, "Jy"))
     if name := known.find("family", "type", "class"):
         typed, code = table.factorise(known.text(name))
-        names = ["_".join(text.lower().split()) or "transient" for text in typed.tolist()]
-        family = np.array(names, str)[code]
+        spelled = [unicodedata.normalize("NFKC", text).lower() for text in typed.tolist()]
+        names = ["_".join(text.rstrip(".").split()) for text in spelled]
+        if any(names):
+            family = np.array(names)[code]
+        for row in np.flatnonzero(family == "")[:1]:
+            raise InputError(f"{known.path}, row {row + 1} below the header: it needs a {name}.")
     constant = (family == "stable") | (peak == quiescent)
     return {"family": np.where(constant, STABLE, family), "peak": peak, "quiescent": quiescent}
 
 
 def _by_id(known: InputTable, found: InputTable, column: str | None) -> Array:
-    """Give each detection's row in the truth table, or -1."""
+    """Give each detection's row in the truth table."""
     fix = "pass --radius to match by position"
     name = known.require("the source's ID", *_TRUTH_IDS, *_IDS, fix=fix)
     theirs = found.require("the ID", *([column] if column else [*_TRUTH_IDS, name, *_IDS]), fix=fix)
@@ -110,13 +122,13 @@ def _by_id(known: InputTable, found: InputTable, column: str | None) -> Array:
     if ids.dtype.kind != wanted.dtype.kind:
         ids, wanted = ids.astype(str), wanted.astype(str)
     _, at, of = np.intersect1d(ids, wanted, assume_unique=True, return_indices=True)
-    rows = np.full(len(wanted) + 1, -1)  # The last is for an empty ID.
+    rows = np.r_[np.full(len(wanted), _STRANGER), _BLANK]
     rows[of] = at
     return rows[asked.codes]
 
 
 def _by_position(known: InputTable, found: InputTable, radius: float) -> Array:
-    """Give the row of the injected source nearest to each detection, within `radius`, or -1."""
+    """Give the row of the injected source nearest to each detection, within `radius`."""
     from scipy.spatial import KDTree
 
     from simgen.association import unit_vectors
@@ -128,8 +140,8 @@ def _by_position(known: InputTable, found: InputTable, radius: float) -> Array:
     chord = 2 * np.sin(np.radians(radius / 3600) / 2)
     tree = KDTree(injected, balanced_tree=False, compact_nodes=False)
     nearest = tree.query(seen[placed], distance_upper_bound=chord)[1]
-    rows = np.full(len(seen), -1)
-    rows[placed] = np.where(nearest < len(injected), nearest, -1)
+    rows = np.full(len(seen), _BLANK)
+    rows[placed] = np.where(nearest < len(injected), nearest, _STRANGER)
     return rows
 
 

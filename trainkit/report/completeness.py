@@ -19,7 +19,7 @@ STAGE_NAMES = {
     "selected": "Selected by the model",
 }
 _MOST_DRAWN = 16
-_MARKED_BINS = 25
+_BINS_FOR_BAND, _INJECTED_FOR_BAND = 15, 100
 
 
 def write_report(folder: Path, result: Completeness, baseline: Completeness | None) -> None:
@@ -107,8 +107,12 @@ def completeness_figure(result: Completeness, baseline: Completeness | None = No
 
 
 def _draw(ax: Any, curve: Curve, shade: str, label: str) -> None:
-    marker = "o" if len(curve.snr) < _MARKED_BINS else ""
-    ax.fill_between(curve.snr, curve.low, curve.high, color=shade, alpha=0.2, lw=0)
+    sparse = len(curve.snr) < _BINS_FOR_BAND or np.median(curve.injected) < _INJECTED_FOR_BAND
+    if sparse:
+        ax.vlines(curve.snr, curve.low, curve.high, color=shade, alpha=0.4, lw=1)
+    else:
+        ax.fill_between(curve.snr, curve.low, curve.high, color=shade, alpha=0.2, lw=0)
+    marker = "o" if sparse else ""
     ax.plot(curve.snr, curve.fraction, color=shade, marker=marker, ms=3, label=style.literal(label))
 
 
