@@ -117,6 +117,7 @@ def test_input_that_would_mislead_is_refused(curves, tables):
         "no row": theirs | {"radius": 1e-4},
         "repeated": theirs | {"truth": truth.assign(source_id=1), "id_column": "source_id"},
         "needs a family": theirs | {"truth": truth.replace("flare", ""), "radius": 5},
+        "the most is 200": theirs | {"truth": truth.assign(family=truth.index), "radius": 5},
         "not on the sky": theirs | {"truth": truth.assign(dec=100), "radius": 5},
         "noise_scale applies": {"curves": curves, "noise_scale": 1.05},
         "Did you mean 'threshold'": {"treshold": 5},

@@ -22,6 +22,7 @@ _TRUTH_IDS = ("truth_id", "injection_id")
 _RA = ("ra", "ra_deg", "wavg_ra", "wm_ra", "ra_deg_cont", "raj2000")
 _DEC = ("dec", "decl", "dec_deg", "wavg_dec", "wm_dec", "wm_decl", "dec_deg_cont", "dej2000")
 _STRANGER, _BLANK = -1, -2  # In place of a detection's row in the truth table.
+_MOST_FAMILIES = 200
 _FLAGS = {"new": ("new", "is_new"), "selected": ("selected", "candidate", "is_candidate")}
 
 
@@ -90,6 +91,11 @@ def _sources(known: InputTable) -> Table:
         quiescent = np.nan_to_num(known.numbers(name, "Jy"))
     if name := known.find("family", "type", "class"):
         typed, code = table.factorise(known.text(name))
+        if len(typed) > _MOST_FAMILIES:
+            raise InputError(
+                f"{known.path}, column '{name}' names {len(typed):,} families, and the most is "
+                f"{_MOST_FAMILIES}; group them, or rename the column."
+            )
         spelled = [unicodedata.normalize("NFKC", text).lower() for text in typed.tolist()]
         names = ["_".join(text.rstrip(".").split()) for text in spelled]
         if any(names):
