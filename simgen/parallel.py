@@ -15,6 +15,8 @@ from simgen.errors import InputError
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+# One thread takes in all the results, so more than this would only fill the memory.
+_MOST_THREADS = 6
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -81,7 +83,8 @@ def _executor(stack: ExitStack, workers: Workers, processes: bool) -> tuple[Exec
     from threadpoolctl import threadpool_limits
 
     stack.enter_context(threadpool_limits(1))
-    return stack.enter_context(ThreadPoolExecutor(workers.cores)), workers.cores
+    width = workers.jobs or min(workers.cores, _MOST_THREADS)
+    return stack.enter_context(ThreadPoolExecutor(width)), width
 
 
 def _in_order(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from simgen.parallel import Workers
 from simgen.stamps.settings import StampReading
 from simgen.table import Array, Table
 from trainkit.building import Catalogues, expand, name_of
-from trainkit.feature_table import feature_blocks
+from trainkit.feature_table import FeatureBlock, map_features
 from trainkit.models.storage import load_model
 from trainkit.models.trained import NEW_SOURCE, VARIABLE, Model, is_new
 from trainkit.ranking import best_first
@@ -121,51 +121,38 @@ def _scored(
 
         yield from scored_stamps(model, found, stamp_reading, workers, counts)
         return
-    streams = [_scored_one(model, item, all_rows, reading, workers, counts) for item in found]
-    if len(found) == 1:
-        yield from streams[0]
-        return
-    # Catalogues differ in their columns, so the first block of each is seen before any is given.
-    firsts = [next(stream) for stream in streams]
-    blank = {
-        n: np.array("" if c.dtype.kind == "U" else np.nan) for f in firsts for n, c in f.items()
-    }
-    for item, first, rest in zip(found, firsts, streams, strict=True):
-        for block in chain([first], rest):
-            size = table.length(block)
-            block["source_id"] = block["source_id"].astype(str)
-            filled = {name: block.get(name, np.full(size, blank[name])) for name in blank}
-            yield filled | {"catalogue": np.full(size, name_of(item))}
-
-
-def _scored_one(
-    model: Model,
-    catalogue: Any,
-    all_rows: bool,
-    reading: Reading | None,
-    workers: Workers | None,
-    counts: Counter[str],
-) -> Iterator[Table]:
     names = tuple(dict.fromkeys(PAPER_FEATURES + model.features))
-    for number, block in enumerate(
-        feature_blocks(catalogue, names, workers=workers, reading=reading)
-    ):
-        model.check_policy(block.policy, name_of(catalogue))
-        rows, score = block.rows, model.score(block.rows)
-        # A simulated source that was never detected is not in any real catalogue.
-        detected = rows.get("detections", np.ones(len(score))) > 0
-        listed = np.flatnonzero(detected & (all_rows | ~(score <= 0)))
-        tallies = {
-            "rows": detected,
-            "candidates": score > 0,
-            "of_which_new_sources": (score > 0) & is_new(rows),
-            "not_judged": np.isnan(score) & detected,
-            "outside_training": model.outside(rows) & detected,
-            "never_detected": ~detected,
-        }
-        counts.update({name: int(np.count_nonzero(mask)) for name, mask in tallies.items()})
-        if number == 0:
-            counts.update(
-                {f"skipped: {why}": n for why, n in block.meta.get("skipped", {}).items()}
-            )
-        yield verdicts(model, table.take(rows, listed), score[listed])
+    for item in found:
+        judge = partial(_judge, model, name_of(item), all_rows)
+        for listed, tallies, skipped in map_features(judge, item, names, workers, reading):  # noqa: B007
+            counts.update(tallies)
+            if len(found) > 1:
+                listed["source_id"] = listed["source_id"].astype(str)
+                listed["catalogue"] = np.full(table.length(listed), name_of(item))
+            yield listed
+        counts.update({f"skipped: {why}": count for why, count in skipped.items()})
+
+
+def _judge(
+    model: Model, name: str, all_rows: bool, block: FeatureBlock
+) -> tuple[Table, dict[str, int], dict[str, int]]:
+    """Give a block's rows to list, its counts, and those of its catalogue's skipped rows."""
+    model.check_policy(block.policy, name)
+    rows, score = block.rows, model.score(block.rows)
+    # A simulated source that was never detected is not in any real catalogue.
+    absent = (rows.get("detections", np.ones(len(score))) == 0) & ("peak" in rows)
+    listed = np.flatnonzero(~absent & (all_rows | ~(score <= 0)))
+    tallies = {
+        "rows": ~absent,
+        "candidates": score > 0,
+        "of_which_new_sources": (score > 0) & is_new(rows),
+        "not_judged": np.isnan(score) & ~absent,
+        "outside_training": model.outside(rows) & ~absent,
+        "never_detected": absent,
+    }
+    counts = {kind: int(np.count_nonzero(mask)) for kind, mask in tallies.items()}
+    return (
+        verdicts(model, table.take(rows, listed), score[listed]),
+        counts,
+        block.meta.get("skipped", {}),
+    )

@@ -1,11 +1,11 @@
 """A row of features for each source and band of any catalogue, a block at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Catalogue: TypeAlias = "PathLike | LightCurves | pd.DataFrame"
+Result = TypeVar("Result")
 
 _BLOCK_MEASUREMENTS = 2**20
 
@@ -87,17 +88,29 @@ def feature_blocks(
     reading: Reading | None = None,
 ) -> Iterator[FeatureBlock]:
     """Yield the features of light curves or of a feature table, in blocks of sources."""
+    return map_features(_unchanged, catalogue, names, workers, reading)
+
+
+def map_features(
+    function: Callable[[FeatureBlock], Result],
+    catalogue: Catalogue,
+    names: Sequence[str],
+    workers: Workers | None,
+    reading: Reading | None,
+) -> Iterator[Result]:
+    """Yield `function` of each of the `feature_blocks`, worked out where its features are."""
+    check_features(names)
     if isinstance(catalogue, LightCurves):
-        check_features(names)
-        yield from parallel_map(
-            partial(_block, names), _parts(catalogue), workers, label="features"
-        )
+        describe = partial(_block, function, names)
+        yield from parallel_map(describe, _parts(catalogue), workers, label="features")
     elif not hasattr(catalogue, "columns") and hdf5.format_of(catalogue) not in (None, "table"):
         parts = list(curve_files.source_blocks(catalogue))
-        read = partial(_stored_block, Path(catalogue).resolve(), names)
+        read = partial(_stored_block, function, Path(catalogue).resolve(), names)
         yield from parallel_map(read, parts, workers, label="features")
+    elif isinstance(given := _read(catalogue, names, reading or Reading()), LightCurves):
+        yield from map_features(function, given, names, workers, reading)
     else:
-        yield from _users_blocks(catalogue, names, workers, reading or Reading())
+        yield function(given)
 
 
 def features(
@@ -128,12 +141,20 @@ def features(
     return pd.DataFrame(table.concatenate(blocks)).drop(columns="curve", errors="ignore")
 
 
-def _block(names: Sequence[str], curves: LightCurves) -> FeatureBlock:
-    return FeatureBlock(curve_features(curves, names), curves, curves.policy, curves.meta)
+def _unchanged(block: FeatureBlock) -> FeatureBlock:
+    return block
 
 
-def _stored_block(path: Path, names: Sequence[str], part: slice) -> FeatureBlock:
-    return _block(names, curve_files.read_curves(path, part))
+def _block(
+    function: Callable[[FeatureBlock], Result], names: Sequence[str], curves: LightCurves
+) -> Result:
+    return function(FeatureBlock(curve_features(curves, names), curves, curves.policy, curves.meta))
+
+
+def _stored_block(
+    function: Callable[[FeatureBlock], Result], path: Path, names: Sequence[str], part: slice
+) -> Result:
+    return _block(function, names, curve_files.read_curves(path, part))
 
 
 def _parts(curves: LightCurves) -> list[LightCurves]:
@@ -151,19 +172,15 @@ def _parts(curves: LightCurves) -> list[LightCurves]:
     ]
 
 
-def _users_blocks(
-    catalogue: Any, names: Sequence[str], workers: Workers | None, reading: Reading
-) -> Iterator[FeatureBlock]:
+def _read(catalogue: Any, names: Sequence[str], reading: Reading) -> LightCurves | FeatureBlock:
     from simgen.io.features import read_curves_or_features
 
-    check_features(names)
     read = read_curves_or_features(catalogue, reading, (*FEATURES, *(n + PEAK for n in FEATURES)))
     if isinstance(read, LightCurves):
-        yield from feature_blocks(read, names, workers)
-        return
+        return read
     rows, meta = read
     if missing := [name for name in names if name != "all" and name not in rows]:
         raise InputError(
             f"{meta['source']} holds features but not '{missing[0]}'; supply the light curves."
         )
-    yield FeatureBlock(rows, None, meta.pop("policy"), meta)
+    return FeatureBlock(rows, None, meta.pop("policy"), meta)

@@ -14,6 +14,7 @@ from simgen.parallel import Workers
 from simgen.streams import resolve_seed
 from simgen.table import Array, Table
 from trainkit.dataset import Dataset, grid_levels, read_dataset
+from trainkit.documents import Figures, MetricsFile
 from trainkit.evaluation.crossval import Evaluation, evaluate
 from trainkit.models import storage
 from trainkit.models.base import Classifier
@@ -50,17 +51,20 @@ class Trained:
         """Give the content of `metrics.json`."""
         main, *others = (_figures(evaluation) for evaluation in self.evaluations.values())
         channel = next(iter(self.evaluations))
-        rest = {
-            "channel": channel,
-            "not_judged": len(channel_rows(self.dataset, channel)) - len(self.main.rows["label"]),
-            "new_source": others[0] if others else None,
-            "confusion": self.confusion,
-            "warnings": self.warnings,
-            "settings": self.model.settings,
-            "seed": self.model.seed,
-            "dataset": self.model.meta["dataset"],
-        }
-        return plain(header("metrics") | {"model": self.model.name} | main | rest)
+        document = MetricsFile(
+            **header("metrics"),
+            **vars(main),
+            model=self.model.name,
+            channel=channel,
+            not_judged=len(channel_rows(self.dataset, channel)) - len(self.main.rows["label"]),
+            new_source=others[0] if others else None,
+            confusion=self.confusion,
+            warnings=self.warnings,
+            settings=plain(self.model.settings),
+            seed=self.model.seed,
+            dataset=self.model.meta["dataset"],
+        )
+        return plain(document)
 
     def summary(self) -> dict[str, Any]:
         """Give the leading figures."""
@@ -159,7 +163,7 @@ def refit(
     stored, rows = storage.read_description(model), Path(model) / "training.h5"
     if not rows.exists():
         raise InputError(f"{model} stores no training rows: its model needs no refitting.")
-    settings, seed = Training(**stored["settings"]), stored["seed"]
+    settings, seed = Training(**stored.settings), stored.seed
     return train(rows, settings, output=output, seed=seed, workers=workers, overwrite=overwrite)
 
 
@@ -208,11 +212,9 @@ def split_groups(rows: Table, settings: Training) -> Array:
     return groups
 
 
-def _figures(evaluation: Evaluation) -> dict[str, Any]:
+def _figures(evaluation: Evaluation) -> Figures:
     parameters = evaluation.classifier.describe()
     parameters.pop("warning", None)
-    return {
-        "parameters": parameters,
-        "held_out": evaluation.held_out,
-        "in_sample": evaluation.in_sample,
-    }
+    return Figures(
+        parameters=parameters, held_out=evaluation.held_out, in_sample=evaluation.in_sample
+    )

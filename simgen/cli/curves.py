@@ -151,13 +151,13 @@ def inject(
     table = read_truth(truth, families) if truth else None
     shared: dict[str, Any] = {"seed": seed, "workers": workers, "overwrite": overwrite}
     if into:
-        refuse_unused(context, [reading] if truth else [reading, variability], "with --into")
+        refuse_unused(context, [reading, workers, *([] if truth else [variability])], "with --into")
         given = table or variability
         summary = write_injection_into(
             output, into, given, realisations, reading=reading, families=families, **shared
         )
     elif table:
-        refuse_unused(context, [survey, noise, detection], "without --into")
+        refuse_unused(context, [survey, noise, detection, workers], "without --into")
         survey = table.survey.changed(**changes(context, survey))
         summary = write_injection(
             output, table, realisations, survey=survey, noise=noise, detection=detection, **shared
@@ -201,13 +201,13 @@ def stable(
     if like:
         from simgen.likeness import fit_like
 
-        refuse_unused(context, [reading], "with --like", also=["sources"])
+        refuse_unused(context, [reading, workers], "with --like", also=["sources"])
         check_output(output, overwrite)
         fitted = fit_like(like, reading=reading)
         settings = replace(fitted.stable, sources=settings.sources)
         survey, noise, detection = fitted.survey, fitted.noise, fitted.detection
     else:
-        refuse_unused(context, [settings, survey, noise, detection], "without --like")
+        refuse_unused(context, [settings, survey, noise, detection, workers], "without --like")
     summary = write_stable(
         output,
         settings,

@@ -5,11 +5,10 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
 
-from simgen.declare import Settings
 from simgen.errors import InputError, unknown
 from simgen.io.output import PathLike
 
-Recipe = TypeVar("Recipe", bound=Settings)
+Recipe = TypeVar("Recipe")
 
 
 def built_in() -> dict[str, Path]:

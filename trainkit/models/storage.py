@@ -13,11 +13,12 @@ import numpy as np
 
 from simgen.errors import InputError
 from simgen.io.formats import header, read_json
-from simgen.io.output import PathLike, write_json
-from simgen.settings import Policy
+from simgen.io.output import PathLike, plain, write_json
+from simgen.io.recipe import validate
 from simgen.table import UNITS
 from trainkit import models
 from trainkit.dataset import Dataset, write_dataset
+from trainkit.documents import ModelFile, StoredClassifier
 from trainkit.models.base import Classifier
 from trainkit.models.trained import Model
 from trainkit.settings import Training
@@ -41,38 +42,36 @@ _TRUSTED = [
 
 def save_model(model: Model, folder: Path, dataset: Dataset) -> None:
     """Write a model into a folder. `dataset` is what it was trained on."""
-    described = {name: _describe(fitted) for name, fitted in model.classifiers.items()}
     estimators = {n: c.estimator_ for n, c in model.classifiers.items() if hasattr(c, "estimator_")}
     if estimators:
         import skops.io
 
-        for name in estimators:
-            described[name]["probe"] = _probe(model.classifiers[name], dataset)
         # Deflate, because a forest's nodes shrink tenfold.
         content = estimators | {"families": model.families}
         skops.io.dump(content, folder / "estimators.skops", compression=8, compresslevel=1)
         write_dataset(dataset, folder / "training.h5")
     features = [name for fitted in model.classifiers.values() for name in fitted.features]
-    document = header(FORMAT) | {
-        "model": model.name,
-        "kind": model.kind,
-        "policy": model.policy,
-        "units": {name: UNITS[name] for name in features if name in UNITS},
-        "ranges": model.ranges,
-        "settings": model.settings,
-        "seed": model.seed,
-        "classifiers": described,
-        "meta": model.meta,
-    }
+    document = ModelFile(
+        **header(FORMAT),
+        model=model.name,
+        kind=model.kind,
+        policy=model.policy,
+        units={name: UNITS[name] for name in features if name in UNITS},
+        ranges=model.ranges,
+        settings=plain(model.settings),
+        seed=model.seed,
+        classifiers={name: _stored(fitted, dataset) for name, fitted in model.classifiers.items()},
+        meta=model.meta,
+    )
     write_json(folder / "model.json", document)
 
 
-def read_description(folder: PathLike) -> dict[str, Any]:
+def read_description(folder: PathLike) -> ModelFile:
     """Read a model's `model.json`."""
     path = Path(folder) / "model.json"
     if not path.is_file():
         raise InputError(f"{folder} holds no model.json; give a folder from `trainkit train`.")
-    return read_json(path, FORMAT)
+    return validate(read_json(path, FORMAT), ModelFile, path)
 
 
 def load_model(folder: PathLike) -> Model:
@@ -80,55 +79,52 @@ def load_model(folder: PathLike) -> Model:
     document = read_description(folder)
     try:
         return _restore(document, Path(folder))
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError) as error:
         raise InputError(f"{folder}/model.json is damaged ({error!r}); train again.") from error
 
 
-def _restore(document: dict[str, Any], folder: Path) -> Model:
-    for name, unit in document["units"].items():
-        if UNITS.get(name) != unit:
-            raise InputError(
-                f"{folder} was trained on {name} in {unit}; it must be in {UNITS[name]}."
-            )
-    described = document["classifiers"]
-    flexible = any("probe" in entry for entry in described.values())
+def _restore(document: ModelFile, folder: Path) -> Model:
+    for name, unit in document.units.items():
+        if UNITS[name] != unit:
+            raise InputError(f"{folder} has {name} in {unit}, and every input is in {UNITS[name]}.")
+    flexible = any(entry.probe for entry in document.classifiers.values())
     estimators = _load_estimators(folder, document) if flexible else {}
     classifiers = {}
-    for channel, entry in described.items():
-        if entry["class"] not in _CLASSES:
-            raise KeyError(entry["class"])
-        inner = {"estimator": estimators[channel]} if "probe" in entry else {}
-        classifier = getattr(models, entry["class"])(**entry["parameters"], **inner)
+    for channel, entry in document.classifiers.items():
+        if entry.type not in _CLASSES:
+            raise KeyError(entry.type)
+        inner = {"estimator": estimators[channel]} if entry.probe else {}
+        classifier = getattr(models, entry.type)(**entry.parameters, **inner)
         for name in classifier.stored:
-            value = entry["fitted"][name]
+            value = entry.fitted[name]
             setattr(classifier, name, np.array(value) if isinstance(value, list) else value)
         classifiers[channel] = classifier.mark_fitted()
-        if inner:
+        if entry.probe:
             classifier.estimator_ = classifier.estimator
-            _check_probe(classifier, entry["probe"], folder, document)
-    policy: Policy | None = document["policy"]
+            _check_probe(classifier, entry.probe, folder, document)
     return Model(
-        name=document["model"],
+        name=document.model,
         classifiers=classifiers,
-        kind=document["kind"],
-        policy=policy,
-        ranges={name: (low, high) for name, (low, high) in document["ranges"].items()},
-        settings=Training(**document["settings"]),
-        seed=document["seed"],
+        kind=document.kind,
+        policy=document.policy,
+        ranges=document.ranges,
+        settings=Training(**document.settings),
+        seed=document.seed,
         families=estimators.get("families"),
-        meta=document["meta"],
+        meta=document.meta,
     )
 
 
-def _describe(classifier: Classifier) -> dict[str, Any]:
+def _stored(classifier: Classifier, dataset: Dataset) -> StoredClassifier:
     parameters = classifier.get_params(deep=False)
     parameters.pop("estimator", None)
-    return {
-        "class": type(classifier).__name__,
-        "features": classifier.features,
-        "parameters": parameters,
-        "fitted": {name: getattr(classifier, name) for name in classifier.stored},
-    }
+    return StoredClassifier(
+        type=type(classifier).__name__,
+        features=list(classifier.features),
+        parameters=parameters,
+        fitted={name: getattr(classifier, name) for name in classifier.stored},
+        probe=_probe(classifier, dataset) if hasattr(classifier, "estimator_") else None,
+    )
 
 
 def _probe(classifier: Classifier, dataset: Dataset) -> dict[str, Any]:
@@ -138,7 +134,7 @@ def _probe(classifier: Classifier, dataset: Dataset) -> dict[str, Any]:
     return {"values": values, "scores": classifier.judge(values)}
 
 
-def _load_estimators(folder: Path, document: dict[str, Any]) -> dict[str, Any]:
+def _load_estimators(folder: Path, document: ModelFile) -> dict[str, Any]:
     import skops.io
     from sklearn.exceptions import InconsistentVersionWarning
 
@@ -151,7 +147,7 @@ def _load_estimators(folder: Path, document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_probe(
-    classifier: Classifier, probe: dict[str, Any], folder: Path, document: dict[str, Any]
+    classifier: Classifier, probe: dict[str, Any], folder: Path, document: ModelFile
 ) -> None:
     try:
         scores = classifier.judge(np.array(probe["values"], float))
@@ -161,11 +157,11 @@ def _check_probe(
         raise _needs_refit(folder, document, "gives other scores than when it was saved")
 
 
-def _needs_refit(folder: Path, document: dict[str, Any], fault: str) -> InputError:
+def _needs_refit(folder: Path, document: ModelFile, fault: str) -> InputError:
     import sklearn
 
     return InputError(
         f"{folder / 'estimators.skops'} {fault}. It was saved with scikit-learn "
-        f"{document['versions'].get('sklearn')}, and this is {sklearn.__version__}; "
+        f"{document.versions.get('sklearn')}, and this is {sklearn.__version__}; "
         f"run `trainkit refit {folder} -o NEW`."
     )

@@ -19,6 +19,7 @@ from simgen.settings import Variability
 from simgen.streams import resolve_seed, stream
 from simgen.table import Array, Table
 from trainkit.building import Catalogues, expand
+from trainkit.documents import SearchFile
 from trainkit.evaluation.metrics import choose_cut, positive_weight, shortfall
 from trainkit.models.trained import is_new
 from trainkit.searching.labels import UNVETTED, vetted_labels
@@ -123,7 +124,10 @@ def search(
     with staged_folder(output, FILES, overwrite) as folder:
         found = run()
         write_table(found.candidates, folder / "candidates.csv")
-        write_json(folder / "search.json", header("search") | found.summary() | found.provenance)
+        write_json(
+            folder / "search.json",
+            SearchFile(**header("search") | found.summary() | found.provenance),
+        )
         write_report(folder / "report.html", found)
     return found
 

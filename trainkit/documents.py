@@ -1,0 +1,84 @@
+"""The content of the JSON files that training and searching write."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from simgen.settings import Policy
+from trainkit.evaluation.metrics import Metrics
+
+
+@dataclass(frozen=True, kw_only=True)
+class Document:
+    """The header of every JSON result."""
+
+    format: str
+    format_version: int
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """A fitted classifier's parameters, and how it did."""
+
+    parameters: dict[str, Any]
+    held_out: Metrics
+    in_sample: Metrics
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricsFile(Figures, Document):
+    """metrics.json. `new_source` describes the margin that accompanies a variable search."""
+
+    model: str
+    channel: str
+    not_judged: int
+    new_source: Figures | None
+    confusion: dict[str, dict[str, int]] | None
+    warnings: list[str]
+    settings: dict[str, Any]
+    seed: int
+    dataset: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredClassifier:
+    """One channel of a model. A flexible one has a `probe`: some features and their scores."""
+
+    type: str
+    features: list[str]
+    parameters: dict[str, Any]
+    fitted: dict[str, Any]
+    probe: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFile(Document):
+    """model.json."""
+
+    model: str
+    kind: str
+    policy: Policy | None
+    units: dict[str, str]
+    ranges: dict[str, tuple[float, float]]
+    settings: dict[str, Any]
+    seed: int
+    classifiers: dict[str, StoredClassifier]
+    meta: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchFile(Document):
+    """search.json."""
+
+    sources: int
+    candidates: int
+    not_judged: int
+    injections: int
+    injections_recovered: float
+    epochs_rejected: int
+    warnings: list[str]
+    catalogues: list[str]
+    labels: str | None
+    features: list[str]
+    recipe: dict[str, Any]
+    seed: int

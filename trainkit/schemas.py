@@ -1,0 +1,132 @@
+"""The JSON Schemas in schemas/. To write them again: `python -m trainkit.schemas schemas`.
+
+An HDF5 schema describes a file's outline: each group as an object, with its attributes under
+`@`, and each dataset as {"kind": NumPy's letter for its type, "axes": their number, "unit": ...}.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import h5py
+from pydantic import TypeAdapter
+
+from simgen.io.formats import FORMAT_VERSION
+from simgen.io.output import plain, write_json
+from simgen.radio.settings import CampaignRecipe
+from simgen.stamps import cutouts
+from simgen.table import UNITS
+from trainkit.documents import MetricsFile, ModelFile, SearchFile
+from trainkit.evaluation.results import Completeness
+from trainkit.evaluation.settings import CompletenessRecipe
+from trainkit.evaluation.validation import Validation
+from trainkit.running import Recipe
+from trainkit.stamps.running import StampRecipe
+
+MODELS = {
+    "recipe-curves": Recipe,
+    "recipe-completeness": CompletenessRecipe,
+    "recipe-campaign": CampaignRecipe,
+    "recipe-stamps": StampRecipe,
+    "metrics": MetricsFile,
+    "model": ModelFile,
+    "search": SearchFile,
+    "completeness": Completeness,
+    "validation": Validation,
+}
+
+# Each column: the kinds of type that it may have, and its meaning. A table may have others.
+_COLUMNS = {
+    "source_id": ("iS", "The source's name; with field, it identifies the source."),
+    "object_id": ("S", "What a stamp shows."),
+    "group": ("i", "Rows of one group stay on one side of any split."),
+    "family": ("S", "The shape of the light curve, or the kind of stamp."),
+    "peak": ("f", "The true flux where the shape is 1."),
+    "quiescent": ("f", "The true flux where the shape is 0."),
+    "t0": ("f", "Time of the event, from the first epoch; NaN if the family has none."),
+    "field": ("S", "The pointing."),
+    "band": ("S", "The band's name, usually its frequency in MHz."),
+    "mjd": ("f", "Start of the exposure."),
+    "epoch": ("i", "A row of epochs."),
+    "flux": ("f", "Integrated flux density; NaN for an upper limit."),
+    "flux_err": ("f", "Its quoted error; for an upper limit, the rms."),
+    "kind": ("u", "0 blind detection, 1 forced fit, 2 upper limit."),
+    "new_source": ("i", "TraP's rule: -1 not new, 0 possibly new, 1 likely new."),
+    "sigma_best": ("f", "First peak flux over the lowest rms of the best earlier image."),
+    "sigma_worst": ("f", "The same over its highest rms."),
+    "label": ("i", "1 variable or real, 0 stable or bogus, -1 unknown."),
+    "origin": ("S", "real, simulated, or hybrid: an injection into real data."),
+    "input": ("i", "The row's entry in meta's inputs, and its group under curves."),
+    "curve": ("i", "The row's source in that group; -1 if it has no light curve."),
+    "offsets": ("i", "Source i has the measurements offsets[i]:offsets[i + 1]."),
+    **dict.fromkeys(("difference", "science", "template"), ("f", "Axes (stamp, y, x).")),
+}
+
+
+def _dataset(name: str) -> dict[str, Any]:
+    kinds, meaning = _COLUMNS[name]
+    unit = {"unit": {"const": UNITS[name]}} if name in UNITS else {}
+    properties = {"kind": {"enum": list(kinds)}} | unit
+    return {"description": meaning, "properties": properties, "required": list(properties)}
+
+
+def _table(required: str, optional: str = "") -> dict[str, Any]:
+    columns = {name: _dataset(name) for name in f"{required} {optional}".split()}
+    return {"type": "object", "properties": columns, "required": required.split()}
+
+
+def _file(kind: str, parts: dict[str, Any], optional: dict[str, Any]) -> dict[str, Any]:
+    as_json = {"type": "string", "contentMediaType": "application/json"}
+    head = {"format": {"const": kind}, "format_version": {"const": FORMAT_VERSION}}
+    attributes = head | {"versions": as_json, "meta": as_json}
+    parts = {"@": {"properties": attributes, "required": list(attributes)}} | parts
+    return {
+        "title": f"The outline of an HDF5 file of the format '{kind}'",
+        "type": "object",
+        "properties": parts | optional,
+        "required": list(parts),
+        "additionalProperties": False,
+    }
+
+
+def schemas() -> dict[str, dict[str, Any]]:
+    """Give every schema, by name."""
+    curves = {
+        "offsets": _dataset("offsets"),
+        "sources": _table(
+            "source_id group", "field family peak quiescent t0 new_source sigma_best sigma_worst"
+        ),
+        "epochs": _table("mjd", "field band"),
+        "measurements": _table("epoch flux flux_err kind"),
+    }
+    images = _table("difference", "science template")
+    rows = _table("source_id label group family origin", "field band new_source input curve")
+    each_input = {"additionalProperties": {"properties": curves, "required": list(curves)}}
+    files = {
+        "truth": ({"sources": _table("source_id group family peak quiescent", "t0")}, {}),
+        "lightcurves": (curves, {}),
+        "dataset": ({"rows": rows}, {"curves": each_input, "images": images}),
+        cutouts.FORMAT: (
+            {"rows": _table("source_id object_id label family"), "images": images},
+            {},
+        ),
+    }
+    found = {f"hdf5-{kind}": _file(kind, *parts) for kind, parts in files.items()}
+    found |= {name: TypeAdapter(model).json_schema() for name, model in MODELS.items()}
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return {name: dialect | schema for name, schema in found.items()}
+
+
+def outline(item: h5py.Group | h5py.Dataset) -> dict[str, Any]:
+    """Describe an open HDF5 file in the form that its schema takes."""
+    attributes = plain(dict(item.attrs))
+    if isinstance(item, h5py.Dataset):
+        return {"kind": item.dtype.kind, "axes": item.ndim} | attributes
+    return {name: outline(part) for name, part in item.items()} | (
+        {"@": attributes} if attributes else {}
+    )
+
+
+if __name__ == "__main__":
+    for title, content in schemas().items():
+        write_json(Path(sys.argv[1]) / f"{title}.json", content)
