@@ -18,25 +18,26 @@ from simgen.stamps import StampCounts, Stamps, simulate_stamps, write_stamps
 from simgen.stamps.scene import CANVAS
 from trainkit.evaluation.merit import missed_interval, missed_rate
 from trainkit.evaluation.metrics import auc
-from trainkit.models import Classifier
+from trainkit.models.learner import Learner, raw_scores
 from trainkit.stamps.building import build_stamp_set
 from trainkit.stamps.features import stamp_features
 from trainkit.stamps.models import stamp_classifier
 
 ONE = Workers(jobs=1)
 SIZES = {"small": StampCounts(real=400, bogus=1600), "large": StampCounts()}
-TIMED_TREES = {"small": 200, "large": 40}
+TIMED_TREES = {"small": 100, "large": 20}
 
 
-def _train(classifier: Classifier, stamps: Stamps) -> None:
+def _train(classifier: Learner, stamps: Stamps) -> None:
     features = stamp_features(stamps, tuple(classifier.features))
-    classifier.fit(features, stamps.rows["label"], stamps.rows["object_id"])
+    classifier.estimator.fit(classifier.matrix(features), stamps.rows["label"])
 
 
-def _score(classifier: Classifier, stamps: Stamps) -> None:
+def _score(classifier: Learner, stamps: Stamps) -> None:
     for start in range(0, len(stamps), 2000):
         block = stamps.take(slice(start, start + 2000))
-        classifier.judge(stamp_features(block, tuple(classifier.features)))
+        features = stamp_features(block, tuple(classifier.features))
+        raw_scores(classifier.estimator, classifier.matrix(features))
 
 
 def run(size: str) -> Iterator[Result]:
@@ -54,13 +55,13 @@ def run(size: str) -> Iterator[Result]:
     forest = stamp_classifier(trainkit.Training(model="forest", trees=trees), names, 1)
     training = scaled(call(partial(_train, forest, stamps), 1, False), 1000 / trees)
     # A tree's cost is the same however many there are, so the fitted ones are repeated.
-    forest.estimator_.estimators_ *= 1000 // trees
-    forest.estimator_.n_estimators = 1000
+    forest.estimator.estimators_ *= 1000 // trees
+    forest.estimator.n_estimators = 1000
     scoring = call(partial(_score, forest, stamps), 1, False)
     for images in ("difference", "all"):
         ours = stamp_classifier(trainkit.Training(images=images), names, 1)
         cost, peer = call(partial(_train, ours, stamps), 1, False), "the paper's forest"
-        note = f"with the folds for the cut; {trees} trees timed, and scaled to 1,000"
+        note = f"one fit each; {trees} trees timed, and scaled to 1,000"
         yield Result(f"train on {total:,} stamps, {images} images", cost, peer, training, note)
         cost = call(partial(_score, ours, stamps), 2)
         yield Result(f"score {total:,} stamps, {images} images", cost, peer, scoring)
@@ -112,15 +113,11 @@ def accuracy() -> None:
             rows
         )
         line(f"morphology, {images}, trained on simulated stamps", score, score)
-    for group_by in ("object", "night"):
-        for name, images in (
-            ("morphology", "all"),
-            ("morphology", "difference"),
-            ("forest", "difference"),
-        ):
-            settings = training(model=name, images=images, group_by=group_by)
-            held = trainkit.train(ztf, settings, seed=1, workers=ONE).main.rows
-            line(f"{name}, {images}, by {group_by}", held["ranking"], held["held_out_score"])
+    cases = [("morphology", i, by) for by in ("object", "night") for i in ("all", "difference")]
+    for name, images, group_by in [*cases, ("forest", "difference", "object")]:
+        settings = training(model=name, images=images, group_by=group_by)
+        held = trainkit.train(ztf, settings, seed=1, workers=ONE).main.rows
+        line(f"{name}, {images}, by {group_by}", held["ranking"], held["held_out_score"])
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def stamps(
     workers: Workers,
     into: Annotated[
         list[Path] | None,
-        typer.Option(help="File or folder of your stamps, to put point sources into; repeats."),
+        typer.Option(metavar="PATH", help="Your stamps, to put point sources into; repeats."),
     ] = None,
     copies: Annotated[int, typer.Option(help="Stamps to make from each of --into.")] = 1,
     seed: Seed = None,

@@ -31,7 +31,7 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
     "mlp": {"hidden_layer_sizes": [25, 100, 200], "alpha": [0.3, 1.0]},
 }
 
-_SEARCH_TREES = 100
+_FOLD_TREES = 100
 
 
 class StampLearner(Learner):
@@ -74,6 +74,14 @@ class StampLearner(Learner):
         learner.estimator_, learner.cut_, learner.reached_ = self.estimator_, self.cut_, True
         return learner.mark_fitted()
 
+    def _out_of_fold(
+        self, estimator: Any, values: Array, positive: Array, weights: Array, groups: Array
+    ) -> Array:
+        # With all of a large forest's trees, the folds would cost more than the fit itself.
+        if isinstance(estimator, RandomForestClassifier) and estimator.n_estimators > _FOLD_TREES:
+            estimator = clone(estimator).set_params(n_estimators=_FOLD_TREES)
+        return super()._out_of_fold(estimator, values, positive, weights, groups)
+
     def _choose(self, values: Array, positive: Array, weights: Array, groups: Array) -> Any:
         self.trials_: list[dict[str, Any]] = []
         if not self.grid:
@@ -83,8 +91,6 @@ class StampLearner(Learner):
         rows = (stream(self.seed, "search").random(len(names)) < share)[group]
         sample = values[rows], positive[rows], weights[rows], groups[rows]
         trial = clone(self.estimator)
-        if isinstance(trial, RandomForestClassifier):
-            trial.set_params(n_estimators=min(trial.n_estimators, _SEARCH_TREES))
         for parameters in ParameterGrid(self.grid):
             score = self._out_of_fold(trial.set_params(**parameters), *sample)
             missed = missed_rate(score, positive[rows], self.false_positive_rate)
