@@ -4,8 +4,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# glibc returns freed memory to the system until it has seen a large array freed, so every block
+# of work would fault its pages in afresh, which doubles the time. This shows it one.
+np.empty(30 * 2**20, np.uint8)
 
 
 def kernel(function: Function, *, reorder: bool = False) -> Function:

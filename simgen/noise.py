@@ -9,6 +9,7 @@ from simgen.table import Array, Table
 
 # A failed fit loses up to this share of the flux, and this share of them quote a large error.
 _MOST_LOST, _ADMITTED_FAILURES = 0.5, 0.5
+_CHUNK = 512
 
 
 def with_gains(images: Table, fields: int, noise: Noise, rng: np.random.Generator) -> Table:
@@ -59,7 +60,7 @@ def measure(
     gain = epochs["true_gain"]
     if not shared_gains:
         fraction, gain = np.sqrt(fraction**2 + noise.gain_error**2), np.ones_like(gain)
-    measured = rng.standard_normal(sources * flux.shape[1])
+    measured = _standard_normal(rng, sources * flux.shape[1])
     depth = log_normal(rng, noise.depth_spread, sources)
     if noise.scatter_spread or noise.tail_spread:
         measured *= np.repeat(log_normal(rng, noise.scatter_spread, sources), flux.shape[1])
@@ -91,7 +92,7 @@ def measure(
 
 def log_normal(rng: np.random.Generator, dex: float, size: int) -> Array:
     """Draw factors with a median of 1."""
-    return np.exp(dex * np.log(10) * rng.standard_normal(size)) if dex else np.ones(size)
+    return np.exp(dex * np.log(10) * _standard_normal(rng, size)) if dex else np.ones(size)
 
 
 def covered(survey: Survey, sources: int, images: int, rng: np.random.Generator) -> Array:
@@ -102,6 +103,15 @@ def covered(survey: Survey, sources: int, images: int, rng: np.random.Generator)
     share = np.minimum(survey.coverage * log_normal(rng, survey.coverage_spread, sources), 1)
     visits = np.floor(np.outer(share, np.arange(images + 1)) + rng.random((sources, 1)))
     return np.diff(visits).ravel() > 0
+
+
+@kernel
+def _standard_normal(rng: np.random.Generator, size: int) -> Array:
+    """Give the numbers that NumPy would, in less than half its time."""
+    values = np.empty(size)
+    for i in range(size):
+        values[i] = rng.standard_normal()
+    return values
 
 
 @kernel
@@ -123,16 +133,25 @@ def _measure(
     """Turn `deviates` into measured fluxes in place."""
     size, images = len(deviates), flux.shape[1]
     epoch, flux_err, seen = np.empty(size, np.int32), np.empty(size), np.empty(size, np.bool_)
-    for source in range(len(curve)):
-        true = flux[curve[source]]
-        for step in range(images):
-            # Unsigned indices spare the checks for negative ones.
-            row, image = np.uint64(source * images + step), np.uint64(first_image[source] + step)
-            rms = depth[source] * (
-                rms_min[image] + place[source] * (rms_max[image] - rms_min[image])
-            )
-            signal = gain[image] * true[step]
-            value = signal + np.sqrt(rms**2 + (fraction[source] * signal) ** 2) * deviates[row]
-            deviates[row], epoch[row], seen[row] = value, image, value > threshold * rms
-            flux_err[row] = np.sqrt((error_scale * rms) ** 2 + (quoted_fraction * value) ** 2)
+    rms, signal, excess = np.empty((3, _CHUNK + images))
+    step = max(1, _CHUNK // images)
+    for first in range(0, len(curve), step):
+        # Curves are too short to vectorise one by one, so several are laid out end to end first.
+        filled = np.uint64(0)
+        for source in range(first, min(first + step, len(curve))):
+            true, start = flux[curve[source]], np.uint64(source * images)
+            for visit in range(np.uint64(images)):
+                image = np.uint64(first_image[source]) + visit
+                best = rms_min[image]
+                rms[filled] = depth[source] * (best + place[source] * (rms_max[image] - best))
+                signal[filled] = gain[image] * true[visit]
+                excess[filled], epoch[start + visit] = fraction[source] * signal[filled], image
+                filled += np.uint64(1)
+        rows = slice(first * images, first * images + np.int64(filled))
+        value, error, above = deviates[rows], flux_err[rows], seen[rows]
+        for i in range(filled):
+            value[i] = signal[i] + np.sqrt(rms[i] ** 2 + excess[i] ** 2) * value[i]
+        for i in range(filled):
+            error[i] = np.sqrt((error_scale * rms[i]) ** 2 + (quoted_fraction * value[i]) ** 2)
+            above[i] = value[i] > threshold * rms[i]
     return epoch, flux_err, seen

@@ -66,9 +66,12 @@ class Stack:
 
 def factorise(column: Array) -> tuple[Array, Array]:
     """Give the sorted distinct values and each row's index in them; quick on long runs."""
-    starts = np.flatnonzero(np.r_[len(column) > 0, column[1:] != column[:-1]])
-    values, codes = np.unique(column[starts], return_inverse=True)
-    return values, np.repeat(codes, np.diff(starts, append=len(column)))
+    changes = np.ones(len(column) + 1, bool)
+    changes[1:-1] = column[1:] != column[:-1]
+    bounds = changes.nonzero()[0]
+    firsts = column[bounds[:-1]]
+    values = np.unique(firsts)
+    return values, values.searchsorted(firsts).repeat(bounds[1:] - bounds[:-1])
 
 
 def group_keys(*columns: Array) -> Array:

@@ -1,0 +1,193 @@
+"""The catalogue-level chain: grid, injection, building, training, applying and searching."""
+
+import importlib.util
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from harness import DATA, Result, call, process, scaled
+
+import simgen
+import trainkit
+from simgen import Population, Stable, Survey, Workers
+from simgen.injection import plan_injection
+from simgen.lightcurves import LightCurves
+from trainkit.feature_table import curve_features
+from trainkit.models.thresholds import SIGMAS
+
+ONE = Workers(jobs=1)
+DEVIATES = "NumPy drawing the deviates"
+
+
+def run(size: str) -> Iterator[Result]:
+    yield from in_memory(10**6 if size == "large" else 10**5)
+    yield threshold_search()
+    with tempfile.TemporaryDirectory() as folder:
+        yield from commands(Path(folder), 10**7 if size == "large" else 10**5)
+        if DATA.is_dir():
+            yield from searching(Path(folder), size)
+
+
+def deviates(count: int):
+    return call(lambda: np.random.default_rng(1).standard_normal(count))
+
+
+def in_memory(curves: int) -> Iterator[Result]:
+    floor, grid = deviates(10 * curves), simgen.grid()
+    sampled = simgen.population(Population(sources=curves), seed=1)
+    plan = plan_injection(grid, curves // 440 + 1, None, None, None, 1)
+    cases = {
+        f"inject(), {curves:,} ten-epoch realisations": partial(
+            simgen.inject, grid, curves // 440 + 1
+        ),
+        "the same, each of a curve of its own": partial(simgen.inject, sampled),
+        "stable(), as many measurements in 5 epochs": partial(
+            simgen.stable, Stable(sources=2 * curves), survey=Survey(epochs=5)
+        ),
+        "the same in 1,000 epochs": partial(
+            simgen.stable, Stable(sources=curves // 100), survey=Survey(epochs=1000)
+        ),
+    }
+    for name, function in cases.items():
+        yield Result(name, call(partial(function, seed=1, workers=ONE)), DEVIATES, floor)
+
+    def with_features():
+        for start in plan.blocks:
+            curve_features(plan.block(start))
+
+    yield Result(
+        "the realisations with their features, block by block", call(with_features), DEVIATES, floor
+    )
+
+
+def threshold_search() -> Result:
+    rows = trainkit.build(simgen.stable(seed=1), simgen.inject(simgen.grid(), seed=1)).rows
+    model = trainkit.SigmaThresholds()
+    usable = model.can_judge(rows)
+    values, y = model.matrix(rows)[usable], rows["label"][usable] == 1
+    eta, v = np.log10(values.T)
+
+    def count_two_rows_of_pairs():
+        for a in SIGMAS[:2]:
+            for b in SIGMAS:
+                above = (eta > a) & (v > b)
+                np.count_nonzero(above & y), np.count_nonzero(above)
+
+    theirs = scaled(call(count_two_rows_of_pairs), 250)
+    return Result(
+        "SigmaThresholds.fit, 500 x 500 pairs",
+        call(lambda: model.fit(values, y)),
+        "a NumPy count for each pair",
+        theirs,
+    )
+
+
+def commands(folder: Path, curves: int) -> Iterator[Result]:
+    bare = process("python", "-c", "import numpy, h5py, typer", repeats=7)
+    imports = "importing numpy, h5py and typer"
+    grid = ("simgen", "grid", "--types", "all", "-o", folder / "grid.h5", "--overwrite")
+    yield Result("simgen grid --types all", process(*grid, repeats=7), imports, bare)
+    yield Result(
+        "simgen info", process("simgen", "info", folder / "grid.h5", repeats=7), imports, bare
+    )
+    yield Result("trainkit --help", process("trainkit", "--help", repeats=7), imports, bare)
+
+    def chain(count: int, **environment: str) -> dict:
+        made, stable, hybrid = (folder / name for name in ("curves.h5", "stable.h5", "set.h5"))
+        steps = {
+            "simgen inject": (folder / "grid.h5", "--realisations", count // 440 + 1, "-o", made),
+            "simgen stable": ("--sources", min(count, 25_000), "-o", stable),
+            "trainkit build": ("--stable", stable, "--variable", made, "-o", hybrid),
+            "trainkit apply": (folder / "run" / "logistic", made, "-o", folder / "out.parquet"),
+        }
+        options = ("--jobs", 1, "--overwrite")
+        return {n: process(*n.split(), *steps[n], *options, **environment) for n in steps}
+
+    quickstart = process("trainkit", "run", "quickstart", "--jobs", 1, "-o", folder / "run")
+    libraries = process(
+        "python", "-c", "import sklearn.ensemble, matplotlib.figure, numba", repeats=3
+    )
+    heavy = "importing scikit-learn, matplotlib and numba"
+    yield Result("trainkit run quickstart", quickstart, heavy, libraries)
+    train = process(
+        "trainkit", "train", folder / "run" / "hybrid.h5", "--jobs", 1, "-o", folder / "model"
+    )
+    yield Result("trainkit train, with its report", train, heavy, libraries)
+    small, cold = chain(1000), chain(1000, NUMBA_CACHE_DIR=str(folder / "cold"))
+    for name in small:
+        note = f"{cold[name].cpu:.1f} s while it compiles" if name != "simgen stable" else ""
+        yield Result(f"{name}, 1,000 curves", small[name], heavy, libraries, note)
+    tenth, whole = chain(curves // 10), chain(curves)
+    for name in ("simgen inject", "trainkit build", "trainkit apply"):
+        yield Result(f"{name}, {curves:,} curves", whole[name], "a tenth of them", tenth[name])
+    if importlib.util.find_spec("lightcurvelynx"):
+        yield Result(
+            "the same simgen inject",
+            whole["simgen inject"],
+            "LightCurveLynx's step model",
+            lynx(curves),
+        )
+
+
+def lynx(curves: int):
+    """Time LightCurveLynx on a sample of noisy ten-epoch curves, in memory and warm."""
+    from lightcurvelynx.astro_utils.passbands import Passband, PassbandGroup
+    from lightcurvelynx.math_nodes.np_random import NumpyRandomFunc
+    from lightcurvelynx.models.basic_models import StepModel
+    from lightcurvelynx.noise_models.base_noise_models import ConstantFluxNoiseModel
+    from lightcurvelynx.obstable.fake_obs_table import FakeObsTable
+    from lightcurvelynx.simulate import simulate_lightcurves
+    from lightcurvelynx.survey_info import SurveyInfo
+
+    visits = {
+        "time": np.arange(10.0),
+        "ra": np.zeros(10),
+        "dec": np.zeros(10),
+        "filter": ["r"] * 10,
+    }
+    band = Passband(np.array([[6000.0, 1], [6010, 1], [6020, 1]]), "radio", "r")
+    survey = SurveyInfo(
+        FakeObsTable(visits, radius=1.0, bandflux_error=0.02),
+        passbands=PassbandGroup([band]),
+        noise_model=ConstantFluxNoiseModel(0.02),
+    )
+    peak = NumpyRandomFunc("uniform", low=0.2, high=50)
+    model = StepModel(brightness=peak, t0=5.0, t1=6.0, ra=0.0, dec=0.0)
+    sample = call(lambda: simulate_lightcurves(model, 5000, survey, progress_bar=False))
+    return scaled(sample, curves / 5000)
+
+
+def searching(folder: Path, size: str) -> Iterator[Result]:
+    real = simgen.read_catalogue(DATA / "meerkat" / "lightcurves.parquet")
+    command = (
+        "trainkit",
+        "search",
+        "--seed",
+        1,
+        "--jobs",
+        1,
+        "-o",
+        folder / "search",
+        "--overwrite",
+    )
+    once = process(*command, DATA / "meerkat" / "lightcurves.parquet")
+    features = process(
+        "trainkit", "features", DATA / "meerkat" / "lightcurves.parquet", "-o", folder / "f.csv"
+    )
+    yield Result("trainkit search, 4,900 MeerKAT sources", once, "trainkit features", features)
+    if size == "large":
+        copies = [
+            replace(
+                real,
+                sources=real.sources
+                | {n: real.sources[n] ^ (k << 20) for n in ("source_id", "group")},
+            )
+            for k in range(10)
+        ]
+        simgen.write_curves(LightCurves.concatenate(copies), folder / "ten.h5")
+        yield Result(
+            "the same, ten times the sources", process(*command, folder / "ten.h5"), "once", once
+        )
