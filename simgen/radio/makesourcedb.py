@@ -66,7 +66,7 @@ def _rows(path: PathLike) -> Iterator[tuple[int, dict[str, str]]]:
             spec = re.sub(r"\s*=\s*", "=", found[1] or found[2] or "")
             splitter = _COMMA_CELLS if "," in spec else _SPACE_CELLS
             fields = (field.partition("=") for field in splitter.findall(spec))
-            defaults = {name.strip().lower(): value.strip("'\" ") for name, _, value in fields}
+            defaults = {re.sub(r"[\W_]", "", k.lower()): v.strip("'\" ") for k, _, v in fields}
             for name in {"name", "ra", "dec", "i"} - defaults.keys():
                 raise InputError(f"{path}, line {number}: the format lacks the field '{name}'.")
         elif defaults and line.strip(", ") and not line.startswith("#"):

@@ -54,7 +54,7 @@ def test_tables_hold_the_same_sky_as_text(suffix, cli, tmp_path):
         "a, POINT, p, 01:30:00, -00.30.00, 2, 0, , [-0.8, 0]",
         "\ufeff# mine\nformat = name type ra dec i spectralindex referencefrequency = 150e6\n"
         "a point 1h30m0s -0d30m0s 2.0 [-0.8]\n",
-        "Format = Name, Ra, Dec, I, SpectralIndex, LogarithmicSI, ReferenceFrequency\n"
+        "Format = Name, Ra, Dec, I, Spectral Index, LogarithmicSI, Reference_Frequency\n"
         "a,22.5deg,-0.00872664626rad,2,[-0.8],true,150000000,,\n",
         "Name;RA;Dec;Flux (mJy);Alpha;Freq (MHz)\na;01:30:00;-00:30:00;2000;-0,8;150\n",
     ],
