@@ -70,7 +70,7 @@ def injections(seeds=range(1, 21)):
     return pd.DataFrame(lines).groupby(["model", "realisations"]).agg(["mean", "min", "max"])
 
 
-def flexible(seeds=range(1, 11), names=("logistic", "svm", "mlp", "boosted", "forest")):
+def flexible(seeds=range(1, 11), names=("logistic", "svm", "mlp", "boosted")):
     """Models trained on our sampled population."""
     lines = [
         against_the_paper(name, simgen.inject(simgen.population(seed=seed), seed=seed), seed)

@@ -21,7 +21,10 @@ def row(result: Result) -> str:
 
 
 def main() -> None:
-    found = sorted({path.stem for path in Path(__file__).parent.glob("*.py")} - {"run", "harness", "accuracy"})
+    found = sorted(
+        {path.stem for path in Path(__file__).parent.glob("*.py")}
+        - {"run", "harness", "accuracy", "overview"}
+    )
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", default=found, help=", ".join(found))
     parser.add_argument("--size", choices=["small", "large"], default="large")
