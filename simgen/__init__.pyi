@@ -1,3 +1,5 @@
+from . import radio as radio
+from . import stamps as stamps
 from .errors import InputError as InputError
 from .implanting import inject_into as inject_into
 from .injection import inject as inject

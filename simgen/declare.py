@@ -8,6 +8,7 @@ import dataclasses
 import math
 import operator
 import os
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from simgen.errors import InputError, unknown
@@ -52,6 +53,13 @@ class Settings:
             for item in value if isinstance(value, tuple) else (value,):
                 _check(item, field)
             object.__setattr__(self, field.name, value)
+
+
+def refuse_changes(settings: Settings, names: Iterable[str], when: str) -> None:
+    """Refuse any of these settings that is not at its default, because it would have no effect."""
+    for name in names:
+        if getattr(settings, name) != getattr(type(settings), name):
+            raise InputError(f"{name} has no effect {when}; leave it out.")
 
 
 def _plain(value: Any, field: dataclasses.Field[Any]) -> Any:

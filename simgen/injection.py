@@ -21,7 +21,7 @@ from simgen.populations import stable_rows
 from simgen.registry import known_families
 from simgen.settings import Detection, Noise, Stable, Survey
 from simgen.streams import resolve_seed, stream
-from simgen.survey import epoch_table
+from simgen.survey import epoch_table, epoch_times
 from simgen.table import Table
 from simgen.truth import Truth, true_flux
 
@@ -163,6 +163,11 @@ class Injection(Plan):
         return detect(possible, seen, self.detection)
 
 
+def late_events(truth: Truth, survey: Survey | None) -> int:
+    """Count the curves whose event comes over a day after the last epoch starts."""
+    return int(np.sum(truth.columns.get("t0", 0) > epoch_times(survey or truth.survey)[-1] + 1))
+
+
 def plan_injection(
     truth: Truth,
     realisations: int,
@@ -172,6 +177,11 @@ def plan_injection(
     seed: int,
 ) -> Injection:
     """Plan what `inject` does."""
+    if "source" in truth.meta and late_events(truth, survey) > len(truth) / 2:
+        raise InputError(
+            f"most events of {truth.meta['source']} come after the survey's last epoch; give the "
+            "epochs that they are meant for with --epochs and --cadence, or --epoch-table."
+        )
     return Injection(
         truth=truth.rows,
         curves=len(truth),

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import least_squares
+from scipy.stats import ks_2samp
 
 from simgen import table
 from simgen.errors import InputError
@@ -28,6 +29,7 @@ _TRIAL_MEASUREMENTS = 400_000
 _FLUX_EDGES = (0.15, 0.5, 0.85, 0.96)
 _QUANTILES = (0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.88, 0.96, 0.99)
 _STEP = 0.08
+_POOR_FIT = 0.1
 
 # Each fitted setting: its start and its bounds. Those of fluxes are relative to the catalogue's.
 _FREE = {
@@ -53,12 +55,22 @@ _FREE = {
 
 @dataclass(frozen=True)
 class Likeness:
-    """Settings under which `stable` resembles a catalogue."""
+    """Settings under which `stable` resembles a catalogue.
+
+    `misfit` is the largest Kolmogorov-Smirnov distance between the real and simulated
+    distributions of flux, quoted error, eta and the highest point's excess.
+    """
 
     stable: Stable
     survey: Survey
     noise: Noise
     detection: Detection
+    misfit: float = np.nan
+
+    def summary(self) -> dict[str, Any]:
+        """Give the misfit, with a warning if it is large."""
+        poor = "The fit is poor, so a classifier could tell these sources from the real ones."
+        return {"misfit": self.misfit, "warning": poor if self.misfit > _POOR_FIT else None}
 
     def draw(
         self, sources: int, seed: int | None = None, workers: Workers | None = None
@@ -115,7 +127,10 @@ def fit_like(catalogue: Any, *, reading: Reading | None = None) -> Likeness:
     best = least_squares(
         residuals, start, jacobian, (low, high), loss="soft_l1", f_scale=0.2, ftol=2e-3, max_nfev=15
     )
-    return settings(best.x)
+    fitted = settings(best.x)
+    drawn = _statistics(_features(fitted.draw(min(sources, 30_000), 1)))
+    distances = [ks_2samp(a, b, method="asymp").statistic for a, b in zip(real, drawn, strict=True)]
+    return replace(fitted, misfit=float(max(distances)))
 
 
 def _read(catalogue: Any, reading: Reading) -> tuple[Table, Survey, Detection]:

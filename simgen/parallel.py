@@ -4,16 +4,18 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from simgen.declare import Settings, setting
 from simgen.errors import InputError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+Submit = Callable[..., Future[Any]]
 
 # One thread takes in all the results, so more than this would only fill the memory.
 _MOST_THREADS = 6
@@ -56,8 +58,8 @@ def parallel_map(
         if workers.scheduler is None and (workers.cores == 1 or count in (0, 1)):
             results = map(function, tasks)
         else:
-            executor, width = _executor(stack, workers, processes)
-            results = _in_order(executor, function, tasks, 2 * width)
+            submit, width = _executor(stack, workers, processes)
+            results = _in_order(submit, function, tasks, 2 * width)
         if label and count not in (0, 1) and sys.stderr.isatty():
             from rich.console import Console
             from rich.progress import track
@@ -66,34 +68,36 @@ def parallel_map(
         yield from results
 
 
-def _executor(stack: ExitStack, workers: Workers, processes: bool) -> tuple[Executor, int]:
+def _executor(stack: ExitStack, workers: Workers, processes: bool) -> tuple[Submit, int]:
+    """Give the function that hands out a task, and the number that run at once."""
     if workers.scheduler is not None:
         try:
             from distributed import Client
         except ImportError as error:
             raise InputError("--scheduler needs Dask: pip install 'dask[distributed]'.") from error
         client = stack.enter_context(Client(workers.scheduler, set_as_default=False))
-        return client.get_executor(pure=False), max(1, sum(client.nthreads().values()))
+        # Not client.get_executor(), which fails if a worker dies holding a finished result.
+        return partial(client.submit, pure=False), max(1, sum(client.nthreads().values()))
     # Each worker has one core, so the libraries inside it must not start threads of their own.
     if processes:
         from joblib.externals.loky import get_reusable_executor
 
         environment = dict.fromkeys(_THREAD_LIMITS, "1")
-        return get_reusable_executor(workers.cores, env=environment), workers.cores
+        return get_reusable_executor(workers.cores, env=environment).submit, workers.cores
     from threadpoolctl import threadpool_limits
 
     stack.enter_context(threadpool_limits(1))
     width = workers.jobs or min(workers.cores, _MOST_THREADS)
-    return stack.enter_context(ThreadPoolExecutor(width)), width
+    return stack.enter_context(ThreadPoolExecutor(width)).submit, width
 
 
 def _in_order(
-    executor: Executor, function: Callable[[Task], Result], tasks: Iterable[Task], window: int
+    submit: Submit, function: Callable[[Task], Result], tasks: Iterable[Task], window: int
 ) -> Iterator[Result]:
     pending: deque[Future[Result]] = deque()
     try:
         for task in tasks:
-            pending.append(executor.submit(function, task))
+            pending.append(submit(function, task))
             if len(pending) > window:
                 yield pending.popleft().result()
         while pending:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from simgen.declare import Floats, Settings, setting
+from simgen.declare import Floats, Settings, refuse_changes, setting
 from simgen.errors import InputError
 
 Policy = Literal["trap", "trap1", "vast"]
 
 MAX_IMAGES = 1_000_000
+_REGULAR = ("epochs", "cadence", "start")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,11 +40,15 @@ class Survey(Settings):
         super().__post_init__()
         if self.times != () and self.epoch_table is not None:
             raise InputError("give either times or epoch_table, not both.")
+        if self.times != () or self.epoch_table is not None:
+            refuse_changes(self, _REGULAR, "with times or an epoch_table")
 
     def changed(self, **settings: Any) -> "Survey":
         """Give a copy with some settings changed. New epochs displace those given another way."""
-        if settings.keys() & {"epochs", "cadence", "times", "epoch_table"}:
+        if settings.keys() & {*_REGULAR, "times", "epoch_table"}:
             settings = {"times": (), "epoch_table": None} | settings
+        if settings.get("epoch_table") or settings.get("times", ()) != ():
+            settings = {name: getattr(Survey, name) for name in _REGULAR} | settings
         return replace(self, **settings)
 
 
@@ -126,6 +131,11 @@ class Grid(_Variables):
     levels: int = setting(10, "Number of peak levels.", ge=1, le=1000)
     peaks: Floats = setting((), "Peak levels, in place of the log spacing.", "Jy", gt=0)
     quiescent: Floats = setting((), "Quiescent levels to put under every peak.", "Jy", ge=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.peaks != ():
+            refuse_changes(self, ("levels", "min_flux", "max_flux"), "with peaks")
 
 
 @dataclass(frozen=True, kw_only=True)

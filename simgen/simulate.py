@@ -9,7 +9,7 @@ import numpy as np
 
 from simgen import table
 from simgen.families import Family
-from simgen.injection import Plan, plan_injection, plan_stable
+from simgen.injection import Plan, late_events, plan_injection, plan_stable
 from simgen.io.curves import write_curves
 from simgen.io.output import PathLike, check_output
 from simgen.io.settings import Reading
@@ -37,7 +37,10 @@ def write_injection(
 ) -> dict[str, Any]:
     """Write what `inject` would return, and give a summary of it."""
     plan = partial(plan_injection, truth, realisations, survey, noise, detection)
-    return write_plan(output, plan, _content(truth), seed, workers, overwrite)
+    summary = write_plan(output, plan, _content(truth), seed, workers, overwrite)
+    if late := late_events(truth, survey):
+        summary["warning"] = f"The events of {late:,} curves come after the last epoch."
+    return summary
 
 
 def write_injection_into(
@@ -73,6 +76,8 @@ def write_stable(
     output: PathLike,
     settings: Stable | None = None,
     *,
+    like: LightCurves | PathLike | None = None,
+    reading: Reading | None = None,
     survey: Survey | None = None,
     noise: Noise | None = None,
     detection: Detection | None = None,
@@ -80,9 +85,25 @@ def write_stable(
     workers: Workers | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Write what `stable` would return, and give a summary of it."""
+    """Write what `stable` would return, and give a summary of it.
+
+    With `like`, all settings but the number of sources are fitted to that catalogue.
+    """
+    fit = {}
+    if like is not None:
+        from simgen.likeness import fit_like
+
+        check_output(output, overwrite)
+        fitted = fit_like(like, reading=reading)
+        settings = replace(fitted.stable, sources=(settings or Stable()).sources)
+        survey, noise, detection, fit = (
+            fitted.survey,
+            fitted.noise,
+            fitted.detection,
+            fitted.summary(),
+        )
     plan = partial(plan_stable, settings, survey, noise, detection)
-    return write_plan(output, plan, None, seed, workers, overwrite)
+    return write_plan(output, plan, None, seed, workers, overwrite) | fit
 
 
 def write_plan(

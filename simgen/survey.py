@@ -3,6 +3,7 @@
 import numpy as np
 
 from simgen import table
+from simgen.declare import refuse_changes
 from simgen.errors import InputError
 from simgen.settings import MAX_IMAGES, Survey
 from simgen.table import Array, Table
@@ -14,9 +15,10 @@ def epoch_table(survey: Survey) -> Table:
     The columns are `mjd`, `exposure`, `band`, `frequency`, `rms`, `rms_min` and `rms_max`.
     """
     if survey.epoch_table is not None:
-        from simgen.io.epochs import read_epochs
-
-        images = read_epochs(survey.epoch_table)
+        images = listed_epochs(survey.epoch_table)
+        for name, column in (("exposure", "exposure"), ("rms", "rms"), ("bands", "frequency")):
+            if column in images:
+                refuse_changes(survey, [name], f"when {survey.epoch_table} gives each image's")
     elif np.size(survey.times):
         images = {"mjd": np.atleast_1d(np.array(survey.times, float))}
     else:
@@ -39,6 +41,19 @@ def epoch_table(survey: Survey) -> Table:
     frequencies, code = np.unique(images["frequency"], return_inverse=True)
     images["band"] = np.array([f"{f / 1e6:.9g}" for f in frequencies])[code]
     return table.take(images, np.lexsort((images["mjd"], images["frequency"])))
+
+
+def listed_epochs(path: str) -> Table:
+    """Read a user's table of epochs, or the copy that a truth file keeps of one."""
+    from simgen.io import hdf5
+
+    if hdf5.format_of(path) == "truth":
+        with hdf5.open_file(path) as file:
+            if "epochs" in file:
+                return hdf5.read_table(file["epochs"])
+    from simgen.io.epochs import read_epochs
+
+    return read_epochs(path)
 
 
 def epoch_times(survey: Survey) -> Array:

@@ -138,7 +138,7 @@ def true_flux(
     ratio = epochs["frequency"] / reference_frequency(survey, epochs)
     if np.any(ratio != 1):
         index = truth.get("spectral_index", np.array([survey.spectral_index]))
-        flux *= ratio ** index[:, np.newaxis]
+        flux *= ratio ** np.nan_to_num(index, nan=survey.spectral_index)[:, np.newaxis]
     return flux
 
 

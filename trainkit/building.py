@@ -151,6 +151,7 @@ def _assemble(
     """Pass each block's rows and curves on, and give a dataset that has all but its rows."""
     names = tuple(dict.fromkeys([*PAPER_FEATURES, *extra]))
     inputs: list[dict[str, Any]] = []
+    hosts: list[Table] = []
     for number, (label, catalogue) in enumerate(_labelled(stable, variable)):
         counts: Counter[str] = Counter()
         curves_before = 0
@@ -159,7 +160,7 @@ def _assemble(
                 described = {"path": name_of(catalogue), "label": label, "policy": block.policy}
                 inputs.append(described | {"counts": counts, "meta": block.meta})
                 _check_policies(inputs)
-            rows = _rows(block, label, number, names)
+            rows = _rows(_with_hosts_groups(block, label, hosts), label, number, names)
             if block.curves is not None and keep_curves:
                 keep_curves(number, block.curves)
                 rows["curve"] += curves_before
@@ -203,6 +204,29 @@ def _check_policies(inputs: list[dict[str, Any]]) -> None:
             f"{first['path']} has the forced-fit policy '{first['policy']}' and {last['path']} has "
             f"'{last['policy']}', so eta and V differ; simulate with the catalogue's --policy."
         )
+
+
+def _with_hosts_groups(block: FeatureBlock, label: str, hosts: list[Table]) -> FeatureBlock:
+    """Note the real stable sources in `hosts`, and give any injection into one of them its group.
+
+    A source's group can differ between its light curves and a table of its features.
+    """
+    rows = block.rows
+    if label == "stable" and block.meta.get("origin", "real") == "real":
+        hosts.append({name: rows[name] for name in ("source_id", "field", "group") if name in rows})
+    if "host_id" not in rows:
+        return block
+    groups = rows["group"].copy()
+    settled = np.isin(groups, np.concatenate([groups[:0], *(known["group"] for known in hosts)]))
+    for known in hosts if not settled.all() else []:
+        fields = ["field"] if "field" in known and "field" in rows else []
+        theirs = table.group_keys(known["source_id"].astype(str), *(known[n] for n in fields))
+        ours = table.group_keys(rows["host_id"].astype(str), *(rows[n] for n in fields))
+        order = np.argsort(theirs)
+        nearest = order[np.searchsorted(theirs[order], ours).clip(max=len(order) - 1)]
+        found = ~settled & (theirs[nearest] == ours)
+        groups[found] = known["group"][nearest[found]]
+    return replace(block, rows=rows | {"group": groups})
 
 
 def _rows(block: FeatureBlock, label: str, number: int, names: Sequence[str]) -> Table:

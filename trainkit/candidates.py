@@ -12,7 +12,9 @@ from simgen import table
 from simgen.io.output import PathLike
 from simgen.io.settings import Reading
 from simgen.io.tables import check_table_output, table_writer
+from simgen.lightcurves import NOT_NEW, POSSIBLY_NEW, LightCurves
 from simgen.parallel import Workers
+from simgen.settings import Detection
 from simgen.stamps.settings import StampReading
 from simgen.table import Array, Table
 from trainkit.building import Catalogues, expand, name_of
@@ -21,6 +23,7 @@ from trainkit.models.storage import load_model
 from trainkit.models.trained import NEW_SOURCE, VARIABLE, Model, is_new
 from trainkit.ranking import best_first
 from trainkit.settings import PAPER_FEATURES
+from trainkit.variability.selection import Runs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +41,12 @@ def verdicts(model: Model, rows: Table, score: Array) -> Table:
     """
     new, unjudged = is_new(rows), np.isnan(score)
     notes = np.array(
-        ["", "no usable eta or V", "no model for this channel", "no usable significance"]
+        [
+            "",
+            "no usable eta or V",
+            "no model for this channel",
+            "new, but the images' rms or the threshold is unknown",
+        ]
     )
     note = np.where(new, 3, 1)
     note[~np.where(new, NEW_SOURCE in model.classifiers, VARIABLE in model.classifiers)] = 2
@@ -138,7 +146,10 @@ def _judge(
 ) -> tuple[Table, dict[str, int], dict[str, int]]:
     """Give a block's rows to list, its counts, and those of its catalogue's skipped rows."""
     model.check_policy(block.policy, name)
-    rows, score = block.rows, model.score(block.rows)
+    rows = block.rows
+    if block.curves is not None and "new_source" not in rows:
+        rows = rows | {"new_source": np.where(_appears(block.curves), POSSIBLY_NEW, NOT_NEW)}
+    score = model.score(rows)
     # A simulated source that was never detected is not in any real catalogue.
     absent = (rows.get("detections", np.ones(len(score))) == 0) & ("peak" in rows)
     listed = np.flatnonzero(~absent & (all_rows | ~(score <= 0)))
@@ -156,3 +167,21 @@ def _judge(
         counts,
         block.meta.get("skipped", {}),
     )
+
+
+def _appears(curves: LightCurves) -> Array:
+    """Mark each source and band that starts late and bright, where TraP's rule can't be applied.
+
+    Its eta and V would call it stable, though it may have turned on.
+    """
+    runs = Runs(curves, *curves.by_band())
+    flux, error, offsets = runs.usable
+    filled = np.diff(offsets) > 0
+    first, epoch = offsets[:-1][filled], curves.measurements["epoch"]
+    covered = epoch[runs.offsets[:-1][filled]]
+    if curves.policy != "vast":  # Its rows don't say which earlier images covered it.
+        bounds = curves.pointings()
+        covered = bounds[bounds.searchsorted(covered, "right") - 1]
+    late = runs.mjd[first] > curves.epochs["mjd"][covered]
+    filled[filled] = late & (flux[first] > (curves.threshold or Detection.threshold) * error[first])
+    return filled

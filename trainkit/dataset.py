@@ -58,6 +58,8 @@ class Dataset:
         if self.path is None or self.rows["curve"][row] < 0:
             return None
         with hdf5.open_file(self.path, FORMAT) as file:
+            if "curves" not in file:  # A model's copy of its training rows.
+                return None
             source = int(self.rows["curve"][row])
             return curves_in(file[f"curves/{self.rows['input'][row]}"], slice(source, source + 1))
 

@@ -1,4 +1,4 @@
-"""The content of the JSON files that training and searching write."""
+"""The content of the JSON files that commands write."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -64,6 +64,25 @@ class ModelFile(Document):
     seed: int
     classifiers: dict[str, StoredClassifier]
     meta: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CampaignFile(Document):
+    """campaign.json, which `simgen campaign` writes."""
+
+    level: str
+    fields: int
+    images: int
+    median_rms_jy: float
+    beam_arcsec: tuple[float, float]
+    variables: int
+    variables_detected: int
+    stable: int
+    stable_detected: int
+    unmatched_sources: int | None
+    origin: str
+    recipe: dict[str, Any]
+    seed: int
 
 
 @dataclass(frozen=True, kw_only=True)

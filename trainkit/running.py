@@ -20,9 +20,9 @@ from trainkit.candidates import write_candidates
 from trainkit.dataset import read_dataset
 from trainkit.report.training import write_report
 from trainkit.settings import Training
-from trainkit.training import train
+from trainkit.training import FILES, train
 
-_FILES = ("stable.h5", "variables.h5", "hybrid.h5", "candidates.csv", "report.html", "recipe.json")
+_FILES = ("hybrid.h5", "candidates.csv", "report.html", "recipe.json")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +48,8 @@ class Recipe(Settings):
         super().__post_init__()
         if sum(map(bool, (self.variable_files, self.grid, self.population))) > 1:
             raise InputError("give only one of variable_files, [grid] and [population].")
+        if self.stable_files and self.stable != Stable():
+            raise InputError("give either stable_files or [stable], not both.")
         if not self.train:
             raise InputError("give at least one [[train]] table.")
 
@@ -88,10 +90,20 @@ def run(
     seed = resolve_seed(recipe.seed if seed is None else seed)
     recipe = _located(replace(recipe, seed=seed), Path(data or "."))
     names = _folder_names(recipe.train)
-    with staged_folder(output, (*_FILES, *names), overwrite) as folder:
+    results = [
+        *_FILES,
+        *(f"{name}/{file}" for name in names for file in (*FILES, "candidates.csv")),
+    ]
+    results += ["stable.h5"] * (not recipe.stable_files) + ["variables.h5"] * (
+        not recipe.variable_files
+    )
+    features = [name for settings in recipe.train for name in settings.features]
+    with staged_folder(
+        output, results, overwrite, recipe.stable_files + recipe.variable_files
+    ) as folder:
         stable, variable = _inputs(recipe, folder, seed, workers)
         options: dict[str, Any] = {"reading": recipe.reading, "workers": workers}
-        built = write_build(folder / "hybrid.h5", stable, variable, **options)
+        built = write_build(folder / "hybrid.h5", stable, variable, features=features, **options)
         dataset = read_dataset(folder / "hybrid.h5")
         models = [train(dataset, settings, seed=seed, workers=workers) for settings in recipe.train]
         searched = stable if recipe.stable_files else _fresh_survey(recipe, seed, workers)

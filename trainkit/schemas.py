@@ -16,7 +16,7 @@ from simgen.io.output import plain, write_json
 from simgen.radio.settings import CampaignRecipe
 from simgen.stamps import cutouts
 from simgen.table import UNITS
-from trainkit.documents import MetricsFile, ModelFile, SearchFile
+from trainkit.documents import CampaignFile, MetricsFile, ModelFile, SearchFile
 from trainkit.evaluation.results import Completeness
 from trainkit.evaluation.settings import CompletenessRecipe
 from trainkit.evaluation.validation import Validation
@@ -31,6 +31,7 @@ MODELS = {
     "metrics": MetricsFile,
     "model": ModelFile,
     "search": SearchFile,
+    "campaign": CampaignFile,
     "completeness": Completeness,
     "validation": Validation,
 }
@@ -103,7 +104,10 @@ def schemas() -> dict[str, dict[str, Any]]:
     rows = _table("source_id label group family origin", "field band new_source input curve")
     each_input = {"additionalProperties": {"properties": curves, "required": list(curves)}}
     files = {
-        "truth": ({"sources": _table("source_id group family peak quiescent", "t0")}, {}),
+        "truth": (
+            {"sources": _table("source_id group family peak quiescent", "t0")},
+            {"epochs": _table("mjd")},
+        ),
         "lightcurves": (curves, {}),
         "dataset": ({"rows": rows}, {"curves": each_input, "images": images}),
         cutouts.FORMAT: (

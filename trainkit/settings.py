@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from simgen.declare import Settings, setting
+from simgen.declare import Settings, refuse_changes, setting
 from simgen.errors import InputError
 
 PAPER_FEATURES = ("eta", "v", "max_flux", "flux_ratio")
@@ -92,3 +92,10 @@ class Search(Settings):
         3, "Grouped folds; no source is scored by a model that saw it.", ge=2, le=20
     )
     clean: bool = setting(True, "Drop bad epochs, and divide out the others' gains.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.precision is None:
+            refuse_changes(self, ["prevalence"], "without precision")
+        else:
+            refuse_changes(self, ["top"], "with precision")

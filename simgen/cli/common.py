@@ -4,8 +4,10 @@ import atexit
 import dataclasses
 import functools
 import gc
+import glob
 import inspect
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -15,7 +17,7 @@ from typer.core import TyperGroup
 
 from simgen.declare import Floats, Settings
 from simgen.errors import InputError
-from simgen.io.output import plain
+from simgen.io.output import plain, spare_inputs
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -101,6 +103,7 @@ def with_settings(*omit: str) -> Callable[[Command], Command]:
 
         @functools.wraps(command)
         def expanded(**values: Any) -> None:
+            _spare_inputs(values)
             built = {name: kind(**_given(kind, values)) for name, kind in classes.items()}
             command(**{name: values[name] for name in own if name not in classes}, **built)
 
@@ -110,6 +113,20 @@ def with_settings(*omit: str) -> Callable[[Command], Command]:
         return wrapper
 
     return decorate
+
+
+def _spare_inputs(values: Mapping[str, Any]) -> None:
+    """Refuse a file to write that another argument names too. Commands guard their own folders."""
+    output = values.get("output")
+    if output is not None and not output.is_dir():
+        others = [value for name, value in values.items() if name != "output"]
+        named = [
+            item
+            for value in others
+            for item in (value if isinstance(value, list | tuple) else [value])
+        ]
+        paths = [os.fspath(item) for item in named if isinstance(item, str | Path)]
+        spare_inputs([output], [*paths, *(found for path in paths for found in glob.glob(path))])  # noqa: PTH207
 
 
 def changes(context: typer.Context, settings: Settings) -> dict[str, Any]:

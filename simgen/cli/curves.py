@@ -1,6 +1,5 @@
 """Commands that simulate at the catalogue level."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -199,18 +198,14 @@ def stable(
     from simgen.simulate import write_stable
 
     if like:
-        from simgen.likeness import fit_like
-
         refuse_unused(context, [reading, workers], "with --like", also=["sources"])
-        check_output(output, overwrite)
-        fitted = fit_like(like, reading=reading)
-        settings = replace(fitted.stable, sources=settings.sources)
-        survey, noise, detection = fitted.survey, fitted.noise, fitted.detection
     else:
         refuse_unused(context, [settings, survey, noise, detection, workers], "without --like")
     summary = write_stable(
         output,
         settings,
+        like=like,
+        reading=reading,
         survey=survey,
         noise=noise,
         detection=detection,

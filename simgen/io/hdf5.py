@@ -15,10 +15,13 @@ from simgen.io.output import PathLike, plain
 from simgen.table import UNITS, Array, Table
 
 _CHUNK_BYTES = 2**20
+_OTHER_FORMATS = (".csv", ".ecsv", ".fits", ".parquet", ".txt", ".json", ".npz")
 
 
 def create(path: Path, kind: str, meta: Mapping[str, Any]) -> h5py.File:
     """Start a file of one of our formats. `meta` holds its recipe, seed and other provenance."""
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"{path.name}: a '{kind}' file is HDF5, so its name should end in .h5.")
     # Without a chunk cache, appended blocks go straight to the file.
     file = h5py.File(path, "w", track_order=True, rdcc_nbytes=0)
     head = header(kind)
@@ -46,6 +49,8 @@ def format_of(path: PathLike) -> str | None:
 def _open(path: PathLike) -> h5py.File:
     if not Path(path).is_file():
         raise InputError(f"{path}: no such file.")
+    if Path(path).suffix.lower() in _OTHER_FORMATS and not h5py.is_hdf5(path):
+        raise InputError(f"{path} is not an HDF5 file, which is what is needed here.")
     try:
         return h5py.File(path, "r", rdcc_nbytes=0)
     except OSError as error:

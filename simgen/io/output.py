@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
@@ -25,6 +25,14 @@ def check_output(path: PathLike, overwrite: bool) -> None:
         raise InputError(f"{path} is a folder; give the name of a file.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists; pass --overwrite to replace it.")
+
+
+def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Any]) -> None:
+    """Refuse to write over a file that is also read. Inputs that are not paths are passed over."""
+    read = {os.path.realpath(item) for item in inputs if isinstance(item, str | os.PathLike)}
+    for output in outputs:
+        if os.path.realpath(output) in read:
+            raise InputError(f"{output} is named for two purposes, and would be lost; change -o.")
 
 
 def check_folder(folder: PathLike, results: Collection[str], overwrite: bool) -> list[Path]:
@@ -54,23 +62,31 @@ def staged(path: PathLike, overwrite: bool = False, within: Path | None = None) 
 
 @contextmanager
 def staged_folder(
-    folder: PathLike, results: Collection[str], overwrite: bool = False
+    folder: PathLike, results: Collection[str], overwrite: bool = False, inputs: Iterable[Any] = ()
 ) -> Iterator[Path]:
     """Give a scratch folder whose contents move into `folder` if the block succeeds.
 
-    `results` names all that the command can write there. Those are refused or replaced; any
-    other file in the folder is the user's, and stays.
+    `results` names all that the command can write there, in subfolders too. Those are refused or
+    replaced; any other file is the user's, and stays. None of them may be among the `inputs`.
     """
     folder = Path(folder)
+    spare_inputs([folder / name for name in results], inputs)
     check_folder(folder, results, overwrite)
     with _scratch(folder if folder.is_dir() else folder.parent) as scratch:
         made = scratch / "new"
         made.mkdir()
         yield made
-        for old in check_folder(folder, results, overwrite):
-            old.replace(scratch / f"old-{old.name}")
-        folder.mkdir(exist_ok=True)
-        for item in sorted(made.iterdir()):
+        for number, old in enumerate(check_folder(folder, results, overwrite)):
+            old.replace(scratch / f"old-{number}")
+        _merge(made, folder)
+
+
+def _merge(made: Path, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for item in sorted(made.iterdir()):
+        if item.is_dir() and (folder / item.name).is_dir():
+            _merge(item, folder / item.name)
+        else:
             item.replace(folder / item.name)
 
 

@@ -53,6 +53,8 @@ def validate(content: dict[str, Any], kind: type[Recipe], path: PathLike) -> Rec
         if problem["type"] == "unexpected_keyword_argument":
             known = _keys_at(adapter.json_schema(), place[:-1])
             place, message = place[:-1], str(unknown("key", str(problem["loc"][-1]), known))
+        elif problem["type"] == "tuple_type":
+            message = f'give a list, as in {place[-1]} = ["..."], or for tables [[{place[-1]}]].'
         else:
             message = problem["msg"].removeprefix("Value error, ")
         where = f", in {'.'.join(map(str, place))}" if place else ""

@@ -169,3 +169,49 @@ def test_ranking_in_chunks_is_a_stable_sort(monkeypatch):
     ]
     ranked = np.concatenate([chunk["name"] for chunk in ranking.best_first(blocks)])
     assert ranked.tolist() == [f"s{i}" for i in np.argsort(-score, kind="stable")]
+
+
+def test_no_command_replaces_its_own_input(cli, folder, tmp_path):
+    curves = tmp_path / "stable.h5"
+    curves.write_bytes(content := (folder / "stable.h5").read_bytes())
+    error = cli.error(
+        "trainkit", "apply", folder / "model", tmp_path / "*.h5", "-o", curves, "--overwrite"
+    )
+    assert "would be lost" in error
+    (tmp_path / "logistic").mkdir()
+    (tmp_path / "logistic" / "notes.txt").write_text("mine")
+    recipe = "stable_files = ['stable.h5']\n[[train]]\nfeatures = ['eta', 'excess_v']"
+    (tmp_path / "run.toml").write_text(recipe)
+    cli("trainkit", "run", tmp_path / "run.toml", "-o", tmp_path, "--overwrite")
+    assert curves.read_bytes() == content
+    assert (tmp_path / "logistic" / "notes.txt").read_text() == "mine"
+    assert trainkit.load_model(tmp_path / "logistic").features == ("eta", "excess_v")
+
+
+def test_a_turn_on_is_not_called_stable_where_the_margin_cannot_be_applied(folder):
+    rows = [
+        (source, 59000 + day, 3 + 0.01 * (-1) ** day, 0.02) for source in (1, 2) for day in range(8)
+    ]
+    long = pd.DataFrame(rows[4:], columns=["source_id", "mjd", "flux_jy", "flux_err_jy"])
+    listed = trainkit.apply(folder / "model", long, all_rows=True)
+    assert dict(zip(listed["source_id"], listed["status"], strict=True)) == {
+        1: "not_judged",
+        2: "stable",
+    }
+
+
+@pytest.mark.parametrize(
+    "options", ["margin --precision 0.5", "thresholds --penalty 5", "logistic --recall 0.5"]
+)
+def test_an_option_that_a_model_would_ignore_is_refused(cli, folder, tmp_path, options):
+    error = cli.error(
+        "trainkit", "train", folder / "set.h5", "--model", *options.split(), "-o", tmp_path
+    )
+    assert "has no effect" in error
+
+
+def test_refitting_from_the_command_line(cli, folder, tmp_path):
+    settings = Training(model="svm", folds=2)
+    trainkit.train(folder / "set.h5", settings, seed=1).save(tmp_path)
+    assert cli.json("trainkit", "refit", tmp_path, "-o", tmp_path / "again")["seed"] == 1
+    assert (tmp_path / "again" / "report.html").exists()

@@ -122,6 +122,7 @@ def test_the_command_with_two_bands_and_hostile_names(cli, tmp_path):
     ("text", "message"),
     [
         ("source_id\n99999\n", "source 99999 is not in the catalogues"),
+        ("source_id,opinion\n7,stable\n", "no column 'label'"),
         ("ID;Label\n7;maybe\n", "'maybe' is not variable"),
         ("source_id,label\n7,1\n7,stable\n", "both variable and stable"),
     ],
@@ -162,3 +163,23 @@ def test_the_inject_command_shares_groups_with_the_hosts(cli, tmp_path):
     rows = pd.DataFrame(trainkit.build(hosts, output).rows)
     assert rows.groupby("group")["label"].agg(lambda x: (x == 0).sum()).eq(1).all()
     assert set(rows["origin"]) == {"simulated", "hybrid"}
+
+
+@pytest.mark.parametrize("epochs", [2, 8])
+def test_bright_sources_that_appear_or_vanish_are_candidates(epochs):
+    source, day = np.divmod(np.arange(200 * epochs), epochs)
+    flux = np.random.default_rng(1).normal(2, 0.02, len(day))
+    long = pd.DataFrame(
+        {"source_id": source, "mjd": 59000 + day, "flux_jy": flux, "flux_err_jy": 0.02}
+    )
+    long = long[~((source == 1) & (day < epochs / 2)) & ~((source == 2) & (day >= epochs / 2))]
+    ranked = pd.DataFrame(trainkit.search(long, Search(injections=1000), seed=1).candidates)
+    found = ranked.query("status == 'candidate'").set_index("source_id")["likely_family"]
+    assert (found[1], found[2]) == ("turn_on", "turn_off")
+
+
+def test_injections_join_their_hosts_groups_in_a_table_of_features():
+    hosts = simgen.stable(Stable(sources=100, min_flux=0.5), seed=1)
+    described = trainkit.features(hosts)[["source_id", "eta", "v", "max_flux", "flux_ratio"]]
+    rows = trainkit.build(described, simgen.inject_into(hosts, seed=1)).rows
+    assert set(rows["group"][rows["label"] == 1]) <= set(rows["group"][rows["label"] == 0])

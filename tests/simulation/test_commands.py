@@ -72,6 +72,8 @@ def test_the_figure_of_the_shapes(cli, here):
         ("stable --rms nan", "rms must be a finite number"),
         ("stable --rms 0.1,0.2", "rms has 2 values for 10 epochs"),
         ("stable --bands 150", "bands must be at least 100000 Hz"),
+        ("grid --peaks 1,2 --levels 5", "levels has no effect with peaks"),
+        ("stable --times 1,2 --epochs 5", "epochs has no effect"),
         ("stable --seed -1", "seed must be"),
         ("stable --sources 1000000000000", "GB of disk"),
         ("inject missing.h5", "missing.h5"),
@@ -102,3 +104,47 @@ def test_a_result_is_replaced_only_when_asked(cli, here):
     assert (here / "grid.h5").read_text() == "mine"
     cli("simgen", "grid", "-o", "grid.h5", "--overwrite")
     assert len(simgen.read_truth("grid.h5")) == 440
+
+
+@pytest.mark.parametrize("name", ["grid.h5", "grid.parquet"])
+def test_a_truth_file_keeps_its_epochs(cli, here, name):
+    (here / "epochs.csv").write_text("mjd\n59000\n59100\n59300\n")
+    cli("simgen", "grid", "--epoch-table", "epochs.csv", "-o", name)
+    if name.endswith(".h5"):
+        (here / "epochs.csv").unlink()
+    cli("simgen", "inject", name, "-o", "curves.h5")
+    assert simgen.read_curves("curves.h5").epochs["mjd"].tolist() == [59000, 59100, 59300]
+
+
+@pytest.mark.parametrize(
+    ("columns", "values", "message"),
+    [
+        ("t0", "56327", "look like MJDs"),
+        ("t0", "150", "after the survey's last epoch"),
+        ("t_peak", "3", "'t_peak'"),
+    ],
+)
+def test_a_truth_table_that_would_be_misread_is_refused(cli, here, columns, values, message):
+    (here / "truth.csv").write_text(f"family,peak,quiescent,{columns}\nturn_on,2,1,{values}\n")
+    assert message in cli.error("simgen", "inject", "truth.csv", "-o", "curves.h5")
+
+
+def test_a_blank_spectral_index_is_the_surveys(cli, here):
+    (here / "truth.csv").write_text(
+        "family,peak,quiescent,spectral_index\nconstant,9,9,\nconstant,9,9,1\n"
+    )
+    cli(
+        "simgen",
+        "inject",
+        "truth.csv",
+        "--bands",
+        "1e8,2e8",
+        "--spectral-index",
+        -1,
+        "--seed",
+        1,
+        "-o",
+        "c.h5",
+    )
+    flux = simgen.read_curves("c.h5").measurements["flux"].reshape(4, 10).mean(axis=1)
+    np.testing.assert_allclose(flux, [9, 4.5, 9, 18], rtol=0.05)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from simgen.errors import InputError, unknown
+from simgen.declare import refuse_changes
+from simgen.errors import unknown
 from trainkit.models.base import Classifier
 from trainkit.models.logistic import PenalisedLogistic
 from trainkit.models.margin import NewSourceMargin
@@ -16,17 +17,23 @@ FLEXIBLE_MODELS = ("boosted", "forest", "svm", "mlp", "isolation")
 # A kernel SVM's time grows as the square of the rows, or faster.
 MOST_SVM_ROWS = 300_000
 
+_UNUSED = {
+    "thresholds": ("penalty", "features"),
+    "logistic": ("recall", "sigma_eta"),
+    "margin": ("precision", "recall", "sigma_eta", "penalty", "features"),
+}
+_FOR_STAMPS = ("images", "group_by", "test_share", "bogus_ratio", "trees", "search")
+
 
 def make_classifier(settings: Training, features: Sequence[str], seed: int) -> Classifier:
     """Make the unfitted light-curve classifier that `settings` names."""
     name, prevalence = settings.model or "logistic", settings.prevalence or PREVALENCE
     if name not in PAPER_MODELS + FLEXIBLE_MODELS:
         raise unknown("model", name, PAPER_MODELS + FLEXIBLE_MODELS)
-    for option in ("images", "group_by", "test_share", "bogus_ratio", "trees", "search"):
-        if getattr(settings, option) != getattr(Training(), option):
-            raise InputError(f"{option} is for stamps, and this set holds light curves.")
-    if settings.sigma_eta is not None and name != "thresholds":
-        raise InputError("sigma_eta and sigma_v are cuts for --model thresholds.")
+    refuse_changes(settings, _FOR_STAMPS, "on light curves; it is for stamps")
+    refuse_changes(
+        settings, _UNUSED.get(name, ("recall", "sigma_eta", "penalty")), f"on the {name} model"
+    )
     if name == "thresholds":
         wanted = settings.precision or 0.95, settings.recall
         return SigmaThresholds(*wanted, settings.sigma_eta, settings.sigma_v, prevalence)
@@ -46,9 +53,10 @@ def make_classifier(settings: Training, features: Sequence[str], seed: int) -> C
 
 def flexible_estimator(name: str, seed: int) -> Any:
     """Make the scikit-learn estimator behind one of `FLEXIBLE_MODELS`."""
-    from sklearn import ensemble, impute, neural_network, pipeline, preprocessing, svm
+    from sklearn import ensemble, impute, pipeline, preprocessing, svm
 
     from trainkit.models.learner import SoftLog
+    from trainkit.models.network import Network
 
     seed %= 2**32
     if name == "boosted":
@@ -64,9 +72,7 @@ def flexible_estimator(name: str, seed: int) -> Any:
         return ensemble.RandomForestClassifier(100, min_samples_leaf=5, random_state=seed)
     last = {
         "svm": svm.SVC(C=10.0, random_state=seed),
-        "mlp": neural_network.MLPClassifier(
-            (32,), solver="lbfgs", alpha=0.1, max_iter=500, random_state=seed
-        ),
+        "mlp": Network((32,), solver="lbfgs", alpha=0.1, max_iter=500, random_state=seed),
         "isolation": ensemble.IsolationForest(n_estimators=200, random_state=seed),
     }[name]
     imputer = impute.SimpleImputer(strategy="median", keep_empty_features=True)

@@ -96,6 +96,8 @@ class Learner(Classifier):
 def fit_weighted(estimator: Any, values: Array, labels: Array, weights: Array) -> Any:
     """Fit a fresh copy of an estimator or pipeline."""
     prefix = f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
+    if (empty := np.isnan(values).all(axis=0)).any():  # Boosting can't bin such a feature.
+        values = np.where(empty, 0, values)
     with one_thread():
         if is_outlier_detector(_last_step(estimator)):
             return clone(estimator).fit(values[labels == 0])

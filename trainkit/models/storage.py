@@ -30,6 +30,7 @@ _CLASSES = ("SigmaThresholds", "PenalisedLogistic", "NewSourceMargin", "Learner"
 # What our estimators hold beyond the types that skops trusts by default.
 _TRUSTED = [
     "trainkit.models.learner.SoftLog",
+    "trainkit.models.network.Network",
     "trainkit.stamps.estimators.Blend",
     "trainkit.stamps.estimators.Committee",
     "trainkit.stamps.estimators.KernelMachine",

@@ -54,7 +54,7 @@ class Model:
         if policy and self.policy and policy != self.policy:
             raise InputError(
                 f"{place} has the forced-fit policy '{policy}', and the model was trained with "
-                f"'{self.policy}', which gives other eta and V; retrain with --policy {policy}."
+                f"'{self.policy}', which gives other eta and V; simulate with --policy {policy}."
             )
 
     def score(self, rows: Table) -> Array:

@@ -66,7 +66,7 @@ def _shapes(dataset: Dataset) -> Picture:
     rows = dataset.rows
     known = (rows["label"] == 1) & (rows["curve"] >= 0) & (rows["origin"] == "simulated")
     known = np.flatnonzero(known & (rows["input"] == rows["input"][known.argmax()]))
-    if dataset.path is None or len(known) == 0:
+    if len(known) == 0 or dataset.light_curve(known[0]) is None:
         figure = shapes_figure(grid(Grid(peaks=6.3, quiescent=1.6)))
         return picture(figure, "The paper's eight families (its Figure 1).")
     described = {name: rows[name][known] for name in ("family", "peak", "quiescent")}

@@ -123,6 +123,7 @@ def _histogram(axes: Any, values: Array, orientation: str) -> None:
 
 
 def _legend(figure: Figure, series: Sequence[Series]) -> None:
+    series = [item for item in series if item.rows.any()]
     handles = [Line2D([], [], marker="o", linestyle="", color=item.colour) for item in series]
     labels = [f"{item.label} ({np.count_nonzero(item.rows):,})" for item in series]
     figure.legend(

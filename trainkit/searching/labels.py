@@ -10,6 +10,8 @@ from simgen.table import Array, Table
 
 UNVETTED = -1
 
+_IDS = ("source_id", "runcat", "id", "source", "name")
+_NEUTRAL = ("field", "catalogue", "band", "ra", "dec")
 _WORDS = {
     **dict.fromkeys(("1", "1.0", "true", "yes", "y", "variable", "transient", "real"), 1),
     **dict.fromkeys(
@@ -27,7 +29,7 @@ def vetted_labels(path: PathLike, rows: Table) -> Array:
     a copy of candidates.csv can be filled in.
     """
     given = read_table(path)
-    ids = given.ids(given.require("the source", "source_id", "runcat", "id", "source", "name"))
+    ids = given.ids(given.require("the source", *_IDS))
     if ids.dtype.kind != rows["source_id"].dtype.kind:
         ids, rows = ids.astype(str), rows | {"source_id": rows["source_id"].astype(str)}
     theirs = {"source_id": ids}
@@ -37,15 +39,21 @@ def vetted_labels(path: PathLike, rows: Table) -> Array:
         if n in rows and (found := given.find(n))
     }
     label = np.ones(len(ids), int)
-    if column := given.find("label", "variable", "is_variable", "class", "verdict"):
+    if column := given.find(
+        "label", "labels", "vetted", "variable", "is_variable", "class", "verdict"
+    ):
         words = np.strings.lower(given.text(column)).tolist()
         if wrong := [word for word in words if word not in _WORDS]:
             raise InputError(
                 f"{path}, column '{column}': '{wrong[0]}' is not variable, stable, 1 or 0."
             )
         label = np.array([_WORDS[word] for word in words], int)
-    elif given.find("score"):
-        raise InputError(f"{path} has no column 'label'; add one, with variable or stable.")
+    elif others := set(given.names) - {given.find(n) for n in (*_IDS, *_NEUTRAL)}:
+        # Any of them could hold the verdicts, and to call every row variable would be wrong.
+        raise InputError(
+            f"{path} has no column 'label', but has '{min(others)}'; name the column of verdicts "
+            "'label', or for a list of variables keep only the IDs and fields."
+        )
 
     keys, ours = table.group_keys(*theirs.values()), table.group_keys(*(rows[n] for n in theirs))
     sources = np.sort(ours[np.unique(rows["source"], return_index=True)[1]])

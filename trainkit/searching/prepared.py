@@ -11,7 +11,9 @@ from simgen.table import Table
 from trainkit.building import name_of
 from trainkit.feature_table import Catalogue, curve_features
 from trainkit.quality import EpochQuality, assess_epochs, clean_curves
+from trainkit.searching.families import SHAPE, shapes
 from trainkit.variability.ensemble import Ensemble
+from trainkit.variability.selection import Runs
 from trainkit.variability.settings import Quality
 
 # Each feature, and whether more of it can only mean more variable (1), less (-1), or either (0).
@@ -53,6 +55,8 @@ class Prepared:
     def features(self, curves: LightCurves) -> Table:
         """Describe curves on this catalogue's epochs. Real and injected ones take the same path."""
         rows = curve_features(curves, _OF_ONE_CURVE) | self.ensemble.features(curves)
+        flux, _, offsets = Runs(curves, *curves.by_band()).usable
+        rows |= dict(zip(SHAPE, shapes(flux, offsets), strict=True))
         points = rows["points"].astype(float)
         with np.errstate(divide="ignore", invalid="ignore"):
             # For noise, von Neumann's ratio has mean 2 and variance 4 (N - 2) / (N^2 - 1).

@@ -12,7 +12,7 @@ from simgen.parallel import Workers, parallel_map
 from simgen.streams import stream
 from simgen.table import Array, Table
 from trainkit.models.kinds import flexible_estimator
-from trainkit.models.learner import fit_weighted, one_thread, raw_scores
+from trainkit.models.learner import fit_weighted, raw_scores
 from trainkit.searching.prepared import DIRECTIONS
 from trainkit.settings import Search
 
@@ -24,7 +24,8 @@ _PASSES = 3
 _SUSPECT_SHARE = 0.05
 _VETTED_WEIGHT = 5.0
 _MOST_ROWS = {"svm": 4_000, "mlp": 20_000}
-_MOST_FAMILY_ROWS = 8_000
+# The regularisation suits a few thousand sources, so fewer are weighted up to as many.
+_LEAST_WEIGHT = 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,24 +79,6 @@ def fit_ranker(
     )
 
 
-def likeliest_families(ranker: Ranker, injected: Table, rows: Table) -> Array:
-    """Name the family of injections that each row most resembles."""
-    chosen = np.argsort(-np.nan_to_num(injected["score"], nan=-np.inf), kind="stable")
-    chosen = stream(ranker.seed, "families").permutation(chosen[: len(chosen) // 2])[
-        :_MOST_FAMILY_ROWS
-    ]
-    names = (*ranker.features, "flux_ratio", "v", "trend")
-    estimator = flexible_estimator("boosted", ranker.seed).set_params(max_iter=30, max_bins=63)
-    fitted = fit_weighted(
-        estimator,
-        _matrix(injected, names, chosen),
-        injected["family"][chosen],
-        np.ones(len(chosen)),
-    )
-    with one_thread():
-        return fitted.predict(_matrix(rows, names))
-
-
 def _estimator(model: str, features: tuple[str, ...], seed: int) -> Any:
     estimator = flexible_estimator(model, seed)
     if model != "boosted":
@@ -116,6 +99,7 @@ def _fit_without(estimator: Any, values: Array, label: Array, fold: Array, k: in
     unvetted, injected = label == -1, label == 2
     weights = np.where(injected, np.sum(~injected) / injected.sum(), 1.0)
     weights[(label == 0) | (label == 1)] = _VETTED_WEIGHT
+    weights *= max(1, _LEAST_WEIGHT / np.sum(~injected))
     kept = np.ones(len(label), bool)
     for left in reversed(range(_PASSES)):
         fitted = fit_weighted(estimator, values[kept], label[kept] > 0, weights[kept])

@@ -22,16 +22,21 @@ from trainkit.building import Catalogues, expand
 from trainkit.documents import SearchFile
 from trainkit.evaluation.metrics import choose_cut, positive_weight, shortfall
 from trainkit.models.trained import is_new
+from trainkit.searching.families import SHAPE, likeliest_families
 from trainkit.searching.labels import UNVETTED, vetted_labels
 from trainkit.searching.prepared import DIRECTIONS, Prepared, prepare
-from trainkit.searching.ranker import Ranker, fit_ranker, likeliest_families
+from trainkit.searching.ranker import Ranker, fit_ranker
 from trainkit.settings import PAPER_FEATURES, Search
 from trainkit.variability.settings import Quality
 
 FILES = ("candidates.csv", "report.html", "search.json")
 
+CLEAR_SIGMA = 16
+"""Twice the usual detection threshold, which leaves room for the noise to vary over an image."""
+
+_FLAT_V = 0.1
 _MOST_PER_HOST = 50
-_STATISTICS = (*PAPER_FEATURES, *DIRECTIONS, "trend")
+_STATISTICS = (*PAPER_FEATURES, *DIRECTIONS, *SHAPE)
 _TRUTH = ("family", "amplitude", "peak", "quiescent", "host")
 # Columns that only some catalogues have, with their value for the others.
 _OPTIONAL: dict[str, Any] = {"field": "", "band": "", "ra": np.nan, "dec": np.nan}
@@ -61,12 +66,13 @@ class Found:
     @property
     def candidates(self) -> Table:
         """The ranked sources, as `candidates.csv` holds them."""
-        hidden = ("input", "curve", "source", "group", "label")
+        hidden = ("input", "curve", "source", "group", "label", *SHAPE)
         return {name: column for name, column in self.ranked.items() if name not in hidden}
 
     def score(self, curves: LightCurves, catalogue: int = 0) -> Array:
         """Score other curves on a catalogue's cleaned epochs, for each source and band."""
-        return self.ranker.score(self.catalogues[catalogue].features(curves)) - self.cut
+        rows = self.catalogues[catalogue].features(curves)
+        return _verdict(self.ranker.score(rows) - self.cut, rows)
 
     def summary(self) -> dict[str, Any]:
         """Count the sources, the candidates and the injections that were recovered."""
@@ -121,7 +127,7 @@ def search(
         return run()
     from trainkit.report.search import write_report
 
-    with staged_folder(output, FILES, overwrite) as folder:
+    with staged_folder(output, FILES, overwrite, [labels, *expand(catalogue)]) as folder:
         found = run()
         write_table(found.candidates, folder / "candidates.csv")
         write_json(
@@ -152,8 +158,9 @@ def _search(
     real["score"][(real["points"] < 2) & ~(real["appearance"] + real["disappearance"] > 0)] = np.nan
     real = table.take(real, np.argsort(-real["score"], kind="stable"))
     cut, warnings = _cut(real["score"], injected["score"], settings)
-    real["score"] -= cut
-    injected["score"] -= cut
+    for rows in (real, injected):
+        rows["score"] = _verdict(rows["score"] - cut, rows)
+    real = table.take(real, np.argsort(-real["score"], kind="stable"))
     for item in prepared:
         warnings += [
             *item.curves.meta.get("notes", ()),
@@ -233,6 +240,17 @@ def _best_band(rows: Table) -> Table:
     return table.take(rows, order[np.unique(rows["source"][order], return_index=True)[1]])
 
 
+def _verdict(score: Array, rows: Table) -> Array:
+    """Make a candidate, if only just, of any source that clearly appears or vanishes.
+
+    Its light curve may be flat, and too few injections are so bright for the model to learn that.
+    """
+    sigma = np.fmax(rows["appearance"], rows["disappearance"])
+    clear = sigma > CLEAR_SIGMA
+    score[clear] = np.fmax(score[clear], 1e-6 * np.log(sigma[clear] / CLEAR_SIGMA))
+    return score
+
+
 def _cut(ranked: Array, injected: Array, settings: Search) -> tuple[float, list[str]]:
     """Find the score above which a source is a candidate. `ranked` is in falling order."""
     judged, injected = ranked[~np.isnan(ranked)], injected[~np.isnan(injected)]
@@ -249,7 +267,11 @@ def _laid_out(rows: Table, ranker: Ranker, injected: Table) -> Table:
     score = rows["score"]
     family = np.zeros(len(score), injected["family"].dtype)
     if count := int(np.sum(score > 0)):
-        family[:count] = likeliest_families(ranker, injected, table.take(rows, slice(count)))
+        family[:count] = likeliest_families(injected, table.take(rows, slice(count)), ranker.seed)
+        # A flat curve that appears or vanishes is a step, whatever its noise resembles.
+        on, off = (rows[name] > CLEAR_SIGMA for name in ("appearance", "disappearance"))
+        step = (on | off) & ~(rows["excess_v"] > _FLAT_V)
+        family = np.where(step, np.select([on & off, on], ["flare", "turn_on"], "turn_off"), family)
     first = {name: rows[name] for name in ("source_id", "field", "band") if name in rows} | {
         "score": score,
         "rank": np.arange(len(score)) + 1,
@@ -258,6 +280,10 @@ def _laid_out(rows: Table, ranker: Ranker, injected: Table) -> Table:
         ),
         "likely_family": family,
     }
+    _, leader, group = np.unique(rows["group"], return_index=True, return_inverse=True)
+    if len(leader) < len(score):
+        twin = leader[group] != np.arange(len(score))
+        first["duplicate_of"] = np.where(twin, rows["source_id"][leader[group]].astype(str), "")
     if np.any(rows["label"] != UNVETTED):
         first["vetted"] = np.array(["stable", "variable", ""])[rows["label"]]
     unused = DIRECTIONS.keys() - set(ranker.features)

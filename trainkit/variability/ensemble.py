@@ -14,7 +14,7 @@ from simgen.lightcurves import LightCurves
 from simgen.table import Array, Table
 from trainkit.variability.selection import Runs
 
-NAMES = ("shared", "own_eta", "appearance", "disappearance", "coverage", "trend")
+NAMES = ("shared", "own_eta", "appearance", "disappearance", "coverage")
 
 _MOST_REFERENCES = 400
 _BLOCK_CELLS = 2**20
@@ -69,8 +69,6 @@ class Ensemble:
             last in the best later one; 0 if there is none.
         coverage
             The share of its field's epochs in which it was measured.
-        trend
-            The correlation of its departures with the order of the epochs: above 0 if it rises.
         """
         points = _Points(curves, self.bounds)
         found = {name: np.full(len(points.counts), np.nan) for name in NAMES}
@@ -88,7 +86,6 @@ class Ensemble:
                         points.flux[row] / points.error[row] * noise[at] / best[at]
                     )
             members = members[points.counts[members] >= 3]
-            ramp = _unit(np.linspace([-1], [1], stop - start, axis=1))[0]
             step = max(1, _BLOCK_CELLS // max(stop - start, len(groups)))
             for part in np.split(members, range(step, len(members), step)):
                 pattern, size = _unit(points.deviates(part, start, stop))
@@ -98,7 +95,6 @@ class Ensemble:
                 # BLAS rounds by a row's place in the block, which must not show in the result.
                 shared = nearest.mean(axis=1).round(8)
                 found["shared"][part] = shared
-                found["trend"][part] = (pattern * ramp).sum(axis=1)
                 found["own_eta"][part] = (1 - shared) * size**2 / (points.counts[part] - 1)
         return found
 
