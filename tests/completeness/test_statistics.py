@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 from trainkit.evaluation.binomial import (
-    binned_recovery,
     binomial_interval,
     crossing,
     poisson_interval,
@@ -24,13 +23,6 @@ def test_intervals_are_scipys_exact_ones(count):
 def test_poisson_limits_are_those_of_gehrels_1986():
     assert poisson_interval(0) == pytest.approx((0, 2.996), abs=1e-3)
     assert poisson_interval(3) == pytest.approx((0.619, 8.767), abs=1e-3)
-
-
-def test_binned_recovery_counts_everything_in_each_bin():
-    found = binned_recovery([0.5, 1.5, 1.6, 1.7, 9], [True, True, False, False, True], [0, 1, 2, 3])
-    assert found["injected"].tolist() == [1, 3, 0]
-    assert found["fraction"] == pytest.approx([1, 1 / 3, np.nan], nan_ok=True)
-    assert (found["low"][2], found["high"][2]) == (0, 1)
 
 
 def test_the_crossing_covers_the_truth_on_a_curve_that_falls_again():

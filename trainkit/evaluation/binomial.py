@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from simgen.table import Array, Table
+from simgen.table import Array
 
 CONFIDENCE = 0.95
 
@@ -32,36 +32,6 @@ def poisson_interval(found: int, confidence: float = CONFIDENCE) -> tuple[float,
     tail = (1 - confidence) / 2
     low, high = special.gammaincinv([found, found + 1], [tail, 1 - tail])
     return float(low), float(high)
-
-
-def binned_recovery(
-    values: ArrayLike, recovered: ArrayLike, edges: ArrayLike, confidence: float = CONFIDENCE
-) -> Table:
-    """Give the recovered fraction of injections in bins of any quantity.
-
-    Parameters
-    ----------
-    values, recovered
-        For each injection, the quantity, and whether it was recovered.
-    edges
-        Rising edges, as `numpy.histogram` takes them. Values outside them are not counted.
-
-    Returns
-    -------
-    For each bin: `injected`, `recovered`, `fraction` (NaN where it is empty), `low` and `high`.
-    """
-    values, edges = np.asarray(values), np.asarray(edges)
-    injected = np.histogram(values, edges)[0]
-    found = np.histogram(values[np.asarray(recovered, bool)], edges)[0]
-    low, high = binomial_interval(found, injected, confidence)
-    fraction = found / np.where(injected > 0, injected, np.nan)
-    return {
-        "injected": injected,
-        "recovered": found,
-        "fraction": fraction,
-        "low": low,
-        "high": high,
-    }
 
 
 def crossing(
