@@ -119,6 +119,13 @@ def meerkat(seeds=(1, 2, 3)):
         }.items():
             top = {f"top {p}%": np.sum(rows["rank"] <= 49 * p) for p in (5, 10)}
             lines.append({"fields": name, "known": len(rows), **top})
+    # The usual cut: the lesser of a source's sigma levels in log eta and log V, before cleaning.
+    raw = trainkit.features(DATA / "meerkat" / "lightcurves.parquet").query("eta > 0 and v > 0")
+    logs = np.log10(raw[["eta", "v"]])
+    level = ((logs - logs.mean()) / logs.std()).min(axis=1)
+    rank = raw.assign(rank=level.rank(ascending=False)).merge(known)["rank"]
+    top = {f"top {p}%": np.sum(rank <= 49 * p) for p in (5, 10)}
+    lines.append({"fields": "all, by the eta-V cut", "known": len(known), **top})
     return pd.DataFrame(lines).groupby("fields", sort=False).agg(["mean", "min", "max"])
 
 

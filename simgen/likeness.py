@@ -25,7 +25,7 @@ from simgen.settings import Detection, Noise, Stable, Survey
 from simgen.table import Array, Table
 
 _FEWEST_ROWS = 200
-_TRIAL_MEASUREMENTS = 400_000
+_TRIAL_MEASUREMENTS = 600_000
 _FLUX_EDGES = (0.15, 0.5, 0.85, 0.96)
 _QUANTILES = (0.01, 0.04, 0.12, 0.3, 0.5, 0.7, 0.88, 0.96, 0.99)
 _STEP = 0.08
@@ -125,7 +125,7 @@ def fit_like(catalogue: Any, *, reading: Reading | None = None) -> Likeness:
         return np.column_stack([(residuals(logs + step) - here) / step.sum() for step in steps])
 
     best = least_squares(
-        residuals, start, jacobian, (low, high), loss="soft_l1", f_scale=0.2, ftol=2e-3, max_nfev=15
+        residuals, start, jacobian, (low, high), loss="soft_l1", f_scale=0.2, ftol=1e-3, max_nfev=30
     )
     fitted = settings(best.x)
     drawn = _statistics(_features(fitted.draw(min(sources, 30_000), 1)))

@@ -72,6 +72,8 @@ def run(
     if not isinstance(recipe, Recipe):
         path = find_recipe(recipe)
         content, data = read_toml(path), data or path.parent
+        if "campaign" in content:
+            raise InputError(f"{recipe} makes images; run it with `simgen campaign`.")
         if content.get("kind") == "completeness":
             from trainkit.evaluation.completeness import completeness
 

@@ -14,7 +14,7 @@ def grouped_folds(groups: Array, positive: Array, folds: int, rng: np.random.Gen
     if (fewest := min(has_positive.sum(), has_negative.sum())) < folds:
         raise InputError(
             f"{folds} grouped folds need at least {folds} independent sources of each class, and "
-            f"one class has {fewest}; add sources, or lower --folds."
+            f"one class has {fewest}; add sources, or for a grid, flux levels."
         )
     order = np.lexsort((rng.permutation(len(names)), has_negative * 1 - has_positive))
     fold = np.empty(len(names), int)
