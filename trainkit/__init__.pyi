@@ -7,6 +7,7 @@ from .dataset import read_dataset as read_dataset
 from .evaluation.baseline import compare as compare
 from .evaluation.baseline import read_completeness as read_completeness
 from .evaluation.completeness import completeness as completeness
+from .evaluation.contamination import label_contamination as label_contamination
 from .evaluation.results import Completeness as Completeness
 from .evaluation.settings import CompletenessRecipe as CompletenessRecipe
 from .evaluation.settings import Validating as Validating
@@ -28,6 +29,8 @@ from .running import run as run
 from .searching.survey import search as search
 from .settings import Search as Search
 from .settings import Training as Training
+from .stamps.building import build_stamp_set as build_stamp_set
+from .stamps.building import write_stamp_set as write_stamp_set
 from .training import refit as refit
 from .training import train as train
 from .variability.pairs import pair_metrics as pair_metrics

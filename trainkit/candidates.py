@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simgen import table
+from simgen.declare import refuse_changes
 from simgen.io.output import PathLike
 from simgen.io.settings import Reading
 from simgen.io.tables import check_table_output, table_writer
@@ -127,8 +128,12 @@ def _scored(
     if model.kind == "stamps":
         from trainkit.stamps.scoring import scored_stamps
 
+        if reading:
+            refuse_changes(reading, vars(reading).keys() - {"date_order"}, "on stamps")
         yield from scored_stamps(model, found, stamp_reading, workers, counts)
         return
+    if stamp_reading:
+        refuse_changes(stamp_reading, ["labels", "channels"], "on light curves")
     names = tuple(dict.fromkeys(PAPER_FEATURES + model.features))
     for item in found:
         judge = partial(_judge, model, name_of(item), all_rows)

@@ -27,7 +27,10 @@ class Figures:
 
 @dataclass(frozen=True, kw_only=True)
 class MetricsFile(Figures, Document):
-    """metrics.json. `new_source` describes the margin that accompanies a variable search."""
+    """metrics.json. `new_source` describes the margin that accompanies a variable search.
+
+    For stamps it also has `figure_of_merit` and `families`.
+    """
 
     model: str
     channel: str

@@ -8,7 +8,7 @@ from typing import Any
 
 from simgen import table
 from simgen.errors import InputError
-from simgen.io.output import PathLike, check_output, staged
+from simgen.io.output import PathLike, check_output, spare_inputs, staged
 from simgen.io.settings import Reading
 from simgen.io.tables import check_table_output, table_writer
 from simgen.lightcurves import LightCurves
@@ -48,6 +48,8 @@ def write_features(
     """
     check_features(names)
     _check_paths(catalogue, [output, running], report, overwrite)
+    written = [Path(path) for path in (output, running, report) if path]
+    spare_inputs(written, [reading and reading.epoch_table, catalogue])
     if not (clean or report) and quality not in (None, Quality()):
         raise InputError(
             "the settings of epoch quality have no effect without --clean or --report."

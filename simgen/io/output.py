@@ -17,22 +17,28 @@ from simgen.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
-def check_output(path: PathLike, overwrite: bool) -> None:
+def check_output(path: PathLike, overwrite: bool, is_set: bool = False) -> None:
     """Refuse a result that may not be written, before any work is done on it."""
     path = Path(path)
-    # A measurement set is the only result that is a folder and is replaced as one.
-    if path.is_dir() and not (path / "table.dat").exists():
+    # A measurement set is the only folder that is replaced whole, and then only by another.
+    if path.is_dir() and not (is_set and (path / "table.dat").exists()):
         raise InputError(f"{path} is a folder; give the name of a file.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists; pass --overwrite to replace it.")
 
 
 def spare_inputs(outputs: Iterable[Path], inputs: Iterable[Any]) -> None:
-    """Refuse to write over a file that is also read. Inputs that are not paths are passed over."""
+    """Refuse to write over a file that is also read, itself or as part of a folder.
+
+    Inputs that are not paths are passed over.
+    """
     read = {os.path.realpath(item) for item in inputs if isinstance(item, str | os.PathLike)}
     for output in outputs:
-        if os.path.realpath(output) in read:
+        real = output.resolve()
+        if str(real) in read:
             raise InputError(f"{output} is named for two purposes, and would be lost; change -o.")
+        if real.exists() and str(real.parent) in read and not (real.parent / "model.json").exists():
+            raise InputError(f"{output} is in a folder that is read, and would be lost; change -o.")
 
 
 def check_folder(folder: PathLike, results: Collection[str], overwrite: bool) -> list[Path]:
@@ -47,16 +53,18 @@ def check_folder(folder: PathLike, results: Collection[str], overwrite: bool) ->
 
 
 @contextmanager
-def staged(path: PathLike, overwrite: bool = False, within: Path | None = None) -> Iterator[Path]:
+def staged(
+    path: PathLike, overwrite: bool = False, within: Path | None = None, is_set: bool = False
+) -> Iterator[Path]:
     """Give a scratch path of the same name, which replaces `path` if the block succeeds.
 
     A resumable run stages `within` its own folder, so that a kill leaves no litter elsewhere.
     """
     path = Path(path)
-    check_output(path, overwrite)
+    check_output(path, overwrite, is_set)
     with _scratch(within or path.parent) as scratch:
         yield scratch / path.name
-        check_output(path, overwrite)
+        check_output(path, overwrite, is_set)
         publish(scratch / path.name, path)
 
 

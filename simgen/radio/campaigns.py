@@ -14,7 +14,7 @@ from simgen.errors import InputError
 from simgen.families import Family
 from simgen.io.curves import write_curves
 from simgen.io.formats import header
-from simgen.io.output import PathLike, check_folder, plain, staged_folder, write_json
+from simgen.io.output import PathLike, check_folder, plain, spare_inputs, staged_folder, write_json
 from simgen.io.recipe import load_recipe
 from simgen.io.truth import write_truth
 from simgen.lightcurves import LightCurves, offsets_of
@@ -33,7 +33,8 @@ from simgen.table import Array, Table
 from simgen.truth import Truth, true_flux
 
 _KEPT = ("images", "sets", "skies")
-RESULTS = ("variables.h5", "stable.h5", "truth.h5", "campaign.json", *_KEPT)
+_SNAPSHOT = "field[0-9][0-9][0-9][0-9]*-[0-9][0-9][0-9]*.*"
+RESULTS = ("variables.h5", "stable.h5", "truth.h5", "campaign.json")
 
 _BYTES_PER_MEASUREMENT = 300
 
@@ -68,8 +69,14 @@ def campaign(
     if not isinstance(recipe, CampaignRecipe):
         recipe = load_recipe(recipe, CampaignRecipe)
     recipe = replace(recipe, campaign=replace(recipe.campaign, **changes))
-    check_folder(output, RESULTS, overwrite)
+    if recipe.campaign.into and changes.get("level") == "visibilities":
+        raise InputError("injection into images works in the image plane; leave out the level.")
+    # Folders of these names may hold the user's own files too, so only ours are replaced.
+    ours = (path for name in _KEPT for path in Path(output, name).glob(_SNAPSHOT))
+    results = [*RESULTS, *(str(path.relative_to(output)) for path in ours)]
+    check_folder(output, results, overwrite)
     recipe, survey, real = _resolved(recipe, workers)
+    spare_inputs((Path(output, name) for name in results), recipe.campaign.into)
     run_id, families = uuid.uuid4().hex, tuple(families)
     snapshots = snapshots_of(recipe, run_id)
     if isinstance(snapshots, Simulated) and recipe.campaign.noise == "thermal":
@@ -100,7 +107,7 @@ def campaign(
         stable = stable if real is None else real
         summary = _summary(recipe, variables, stable, blocks) | {"seed": run.seed}
         places = {name: variables.sources[name] for name in ("field", "ra", "dec")}
-        with staged_folder(output, RESULTS, overwrite) as folder:
+        with staged_folder(output, results, overwrite) as folder:
             write_curves(variables, folder / "variables.h5")
             write_curves(stable, folder / "stable.h5")
             write_truth(replace(truth, columns=truth.columns | places), folder / "truth.h5")

@@ -69,8 +69,9 @@ def clean(
             floors = max(floor, gentle), gentle
         trial, allowed = model.copy(), imaging.iterations - iterations
         iterations += _minor_cycle(residual, trial, padded, floors, imaging.gain, allowed)
-        after = residual_of(trial)
-        if (new_peak := _peak(after)) > 1.5 * peak:
+        with np.errstate(over="ignore", invalid="ignore"):
+            after = residual_of(trial)
+        if not (new_peak := _peak(after)) <= 1.5 * peak:  # Also if it has overflowed to NaN.
             # The PSF at the centre is too unlike that at the sources for so long a cycle.
             depth = np.sqrt(depth)
             continue

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ def image(
     """
     imaging = imaging or Imaging()
     paths = [sets] if isinstance(sets, str | os.PathLike) else list(sets)
+    paths = list({Path(path).resolve(): path for path in paths}.values())
     check_output(output, overwrite)
     require_disk(output, 4 * imaging.size**2)
     with ExitStack() as stack:
@@ -65,6 +67,11 @@ def image(
     )
     with staged(output, overwrite) as path:
         made.write(path, {"sets": paths, "recipe": {"imaging": imaging}})
+    rms = robust_rms(cleaned.residual)
+    warning = (
+        "The rms is far above the noise that the weights imply. Either they are not true weights, "
+        "or sidelobes remain: enlarge the image, or set --threshold."
+    )
     return {
         "visibilities": counts.pop("used"),
         "skipped": {reason: count for reason, count in counts.items() if count},
@@ -73,11 +80,12 @@ def image(
         "scale_arcsec": np.degrees(scale) * 3600,
         "beam_arcsec": [imager.beam.major * 3600, imager.beam.minor * 3600],
         "peak_jy": np.nanmax(pixels),
-        "rms_jy": robust_rms(cleaned.residual),
+        "rms_jy": rms,
         "rms_from_weights_jy": imager.thermal_rms,
         "iterations": cleaned.iterations,
         "major_cycles": cleaned.cycles,
         "stopped_by": cleaned.stopped,
+        "warning": warning if rms > 5 * imager.thermal_rms else None,
         "output": output,
     }
 

@@ -98,7 +98,7 @@ class _Plan:
         names = [f"{stem}_SB{band:03}{suffix}" for band in range(observation.subbands)]
         names = names if separate else [self.output.name]
         for name in names:
-            check_output(self.output.with_name(name), self.overwrite)
+            check_output(self.output.with_name(name), self.overwrite, is_set=True)
         rows, channels = len(track.times) * len(track.antenna1), len(track.frequency) // len(names)
         size = len(names) * set_bytes(rows, 4 * channels, self.instrument.calibrate)
         require_disk(self.output, size)
@@ -123,7 +123,7 @@ class _Plan:
         original, target = Path(path).resolve(), self.output.resolve()
         if target.is_relative_to(original) or original.is_relative_to(target):
             raise InputError(f"writing {self.output} would change the template; change -o.")
-        check_output(self.output, self.overwrite)
+        check_output(self.output, self.overwrite, is_set=True)
         with open_set(path) as template:
             if not clear_flags and not any(block.usable().any() for block in template.blocks()):
                 raise InputError(f"every visibility of {path} is flagged; pass --clear-flags.")
@@ -135,7 +135,7 @@ class _Plan:
             subtables = sum(file.stat().st_size for file in original.glob("*/*"))
             require_disk(self.output, subtables + set_bytes(rows, cells, self.instrument.calibrate))
             with (
-                staged(self.output, self.overwrite) as scratch,
+                staged(self.output, self.overwrite, is_set=True) as scratch,
                 from_template(scratch, template, self.meta) as made,
             ):
                 for block in made.blocks() if clear_flags else ():

@@ -6,7 +6,7 @@ The defaults are those of Rowlinson et al. 2019, section 2.2.
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from simgen.declare import Settings, setting
+from simgen.declare import Settings, refuse_changes, setting
 from simgen.errors import InputError
 from simgen.settings import Detection, Grid, Population, Survey, require_order
 
@@ -70,6 +70,8 @@ class Observation(_Pointed):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_order(self, "integration", "duration")
+        if self.start is not None:
+            refuse_changes(self, ["hour_angle"], "with start")
         if self.subbands * self.subband_width >= 2 * self.frequency:
             raise InputError("the band reaches 0 Hz; lower subbands or subband_width.")
 
@@ -122,6 +124,11 @@ class Imaging(Settings):
         ge=0,
         le=0.1,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weighting != "briggs":
+            refuse_changes(self, ["robust"], f"with {self.weighting} weighting")
 
 
 @dataclass(frozen=True, kw_only=True)

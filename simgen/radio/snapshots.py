@@ -129,7 +129,7 @@ class ThroughVisibilities(Simulated):
         moved = replace(self.track, delay=(mjd - self.track.start) * DAY)
         meta = {"recipe": self.recipe, "seed": seed}
         with (
-            staged(path, True, path.parents[1]) as scratch,
+            staged(path, True, path.parents[1], is_set=True) as scratch,
             from_track(scratch, moved, meta) as made,
         ):
             first = 0

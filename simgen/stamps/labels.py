@@ -24,7 +24,7 @@ _LABELS = (
 )
 
 
-def described_by(given: InputTable) -> Table:
+def described_by(given: InputTable, date_order: str = "auto") -> Table:
     """Give those of the columns of `DESCRIPTION` that a user's table has."""
     known: Table = {}
     if name := given.find(*_ID_COLUMNS):
@@ -38,7 +38,7 @@ def described_by(given: InputTable) -> Table:
     elif name := given.find("known_asteroid"):
         known["family"] = np.where(given.flags(name), "known_asteroid", "")
     if name := given.find(*TIME_COLUMNS):
-        known["mjd"] = given.mjd(name)
+        known["mjd"] = given.mjd(name, date_order=date_order)
     if name := given.find("night", "nid"):
         names = given.ids(name)  # A night needs only to be told from the others.
         keys = names if names.dtype.kind == "i" else table.group_keys(names) >> 12
@@ -58,10 +58,10 @@ def listed(names: Sequence[str], total: int = 0) -> str:
 class Labels:
     """A table of labels, which `attach` uses up and `finish` checks for what is left over."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, date_order: str) -> None:
         given = read_table(path, bare="label")
         given.require("the label", *LABEL_COLUMNS)
-        self.path, self._known = path, described_by(given)
+        self.path, self._known = path, described_by(given, date_order)
         self._used = np.zeros(len(given), bool)
         self._rows: dict[str, int] = {}
         for row, name in enumerate(self._known.get("source_id", np.array([])).tolist()):
@@ -112,6 +112,11 @@ class Labels:
             )
         first = 0 if "0" in self._rows else 1
         rows = np.array([self._rows.get(str(first + n), -1) for n in range(count)], int)
+        if count / 2 <= np.count_nonzero(rows >= 0) < count:
+            raise InputError(
+                f"{self.path} numbers the stamps of {place}, but has no row for number "
+                f"{first + np.argmin(rows)}; correct its numbers."
+            )
         return rows if (rows >= 0).all() else np.arange(count)
 
 

@@ -43,7 +43,7 @@ def stamp_blocks(stamps: StampInputs, reading: StampReading | None = None) -> It
     for item in inputs if len(inputs) > 1 else ():
         for block in islice(_blocks(item, reading.channels, None), 1):
             shared &= block.images.keys()
-    labels, count = Labels(reading.labels) if reading.labels else None, 0
+    labels, count = Labels(reading.labels, reading.date_order) if reading.labels else None, 0
     for item in inputs:
         for block in _blocks(item, reading.channels, labels):
             kept = {

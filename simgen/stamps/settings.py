@@ -1,6 +1,7 @@
 """What a user can set about simulating stamps, reading them, and cutting candidates."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from simgen.declare import Settings, setting
 from simgen.errors import InputError, unknown
@@ -55,6 +56,9 @@ class StampReading(Settings):
     )
     channels: tuple[str, ...] = setting(
         (), "Order of the science, template and difference images, where a file doesn't name them."
+    )
+    date_order: Literal["auto", "dmy", "mdy"] = setting(
+        "auto", "Day or month first in dates such as 05/09/2018; auto refuses to guess."
     )
 
     def __post_init__(self) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from simgen.cli.common import AsJson, Folder, Output, Overwrite, Seed, show, with_settings
+from simgen.declare import refuse_changes
 from simgen.errors import InputError
 from simgen.io.settings import Reading
 from simgen.parallel import Workers
@@ -43,6 +44,7 @@ def build(
     Example: trainkit build --stable stable.h5 --variable 'sim_*.csv' -o hybrid.h5
     """
     if stamps:
+        refuse_changes(reading, vars(reading).keys() - {"date_order"}, "on stamps")
         if stable or variable or features:
             raise InputError("--stamps can't be joined with --stable, --variable or --features.")
         from trainkit.stamps.building import write_stamp_set
@@ -53,6 +55,7 @@ def build(
         return show(built, as_json)
     from trainkit.building import write_build
 
+    refuse_changes(stamp_reading, ["labels", "channels"], "without --stamps")
     summary = write_build(
         output,
         stable or [],

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simgen import table
+from simgen.declare import refuse_changes
 from simgen.errors import InputError
 from simgen.families import Family
 from simgen.io.formats import header
@@ -86,6 +87,12 @@ def completeness(
     """
     plan = _recipe(recipe).changed(**settings)
     recorded = [curves] if isinstance(curves, LightCurves | str | os.PathLike) else list(curves)
+    named = {Path(c).resolve() if isinstance(c, str | os.PathLike) else id(c): c for c in recorded}
+    recorded = list(named.values())
+    if not (plan.maps.maps or plan.maps.area):
+        refuse_changes(plan.maps, vars(plan.maps), "without --maps")
+    if baseline is None and (idle := sorted(settings.keys() & vars(plan.check).keys())):
+        raise InputError(f"{idle[0]} has no effect without a baseline; leave it out.")
     origin = _origin(plan, recorded, truth, detections, model)
     if output is not None:
         _check_output(Path(output), baseline, overwrite)

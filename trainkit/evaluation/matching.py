@@ -143,6 +143,12 @@ def _by_position(known: InputTable, found: InputTable, radius: float) -> Array:
     for row in np.flatnonzero(np.isnan(injected).any(axis=1))[:1]:
         raise InputError(f"{known.path}, row {row + 1} below the header: it needs a position.")
     placed = ~np.isnan(seen).any(axis=1)
+    if (name := known.find("field")) and len(fields := np.unique(known.text(name))) > 1:
+        # Simulated fields can share one patch of sky, so each is moved far from the others.
+        fix = f"if the fields of {known.path} don't overlap, remove its own"
+        ours, theirs = known.text(name), found.text(found.require("the field", "field", fix=fix))
+        injected = np.c_[injected, 4 * fields.searchsorted(ours)]
+        seen = np.c_[seen, 4 * np.where(np.isin(theirs, fields), fields.searchsorted(theirs), -1)]
     chord = 2 * np.sin(np.radians(radius / 3600) / 2)
     tree = KDTree(injected, balanced_tree=False, compact_nodes=False)
     nearest = tree.query(seen[placed], distance_upper_bound=chord)[1]

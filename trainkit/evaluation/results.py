@@ -220,6 +220,10 @@ class Completeness:
         flux = "peak flux" if self.definitions.snr == "peak" else "(peak - quiescent flux)"
         summary: dict[str, Any] = {
             "injected": self.injected,
+            "recovered": {
+                stage: sum(sum(c.recovered) for c in self.curves if c.stage == stage)
+                for stage in self.stages
+            },
             "snr": f"true {flux} / {self.definitions.reference_rms:.4g} Jy",
             "snr_at_50_and_90_percent": {
                 stage: {

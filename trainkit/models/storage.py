@@ -34,7 +34,6 @@ _TRUSTED = [
     "trainkit.stamps.estimators.Blend",
     "trainkit.stamps.estimators.Committee",
     "trainkit.stamps.estimators.KernelMachine",
-    "trainkit.stamps.estimators.Network",
     "numpy.dtype",
     "sklearn.tree._tree.Tree",
     "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",

@@ -178,6 +178,7 @@ def _changes(changes: list[Change], caption: str) -> Listing:
     columns = {
         name: [getattr(c, name) for c in changes] for name in ("family", "stage", "quantity")
     }
+    columns["stage"] = [c.stage + " or already known" * c.with_known for c in changes]
     columns["SNR"] = ["{:.3g} to {:.3g}".format(*change.snr_range) for change in changes]
     columns |= {name: [getattr(c, name) for c in changes] for name in ("before", "after", "sigma")}
     return Listing(columns, caption)

@@ -1,15 +1,12 @@
 """The scikit-learn estimators behind the real/bogus models."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
 from simgen.table import Array
@@ -38,15 +35,6 @@ class KernelMachine(ClassifierMixin, BaseEstimator):
         parts = np.array_split(X.astype(float), len(X) // _KERNEL_ROWS + 1)
         sums = [rbf_kernel(part, self.support_, self.gamma) @ self.weights_ for part in parts]
         return np.concatenate(sums) + self.intercept_
-
-
-class Network(MLPClassifier):
-    """A network whose limit on iterations is part of its regularisation, and so no fault."""
-
-    def fit(self, X: Array, y: Array, sample_weight: Array | None = None) -> Self:
-        """Fit, without a warning at the limit."""
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return super().fit(X, y, sample_weight=sample_weight)
 
 
 class Blend(ClassifierMixin, BaseEstimator):

@@ -15,8 +15,9 @@ from simgen.table import Array
 from trainkit.evaluation.merit import missed_rate
 from trainkit.evaluation.metrics import auc, choose_cut
 from trainkit.models.learner import Learner
+from trainkit.models.network import Network
 from trainkit.settings import Training
-from trainkit.stamps.estimators import Blend, Committee, KernelMachine, Network
+from trainkit.stamps.estimators import Blend, Committee, KernelMachine
 from trainkit.stamps.pixels import PIXELS
 
 REAL_BOGUS = "real_bogus"
@@ -146,7 +147,7 @@ class Ensemble(StampLearner):
 
 def _link(member: Any, positive: Array) -> list[float] | None:
     """Fit Platt's sigmoid to the out-of-fold scores of a member that gives no probability."""
-    if hasattr(member.estimator_, "predict_proba"):
+    if not hasattr(member.estimator_, "decision_function"):
         return None
     sigmoid = LogisticRegression().fit(member.unseen_[:, None], positive)
     return [sigmoid.coef_.item(), sigmoid.intercept_.item()]

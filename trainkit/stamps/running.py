@@ -12,12 +12,14 @@ from simgen.parallel import Workers
 from simgen.stamps.settings import Imaging, StampCounts, StampReading
 from simgen.stamps.simulate import write_stamps
 from simgen.streams import resolve_seed
+from trainkit.building import expand
 from trainkit.dataset import read_dataset
 from trainkit.report.stamps import write_stamp_report
 from trainkit.settings import Training
 from trainkit.stamps.building import write_stamp_set
 from trainkit.stamps.models import DEFAULT, ENSEMBLES, MODELS
 from trainkit.stamps.training import TrainedOnStamps, train_on_stamps
+from trainkit.training import FILES
 
 _FILES = ("hybrid.h5", "report.html", "recipe.json")
 
@@ -63,7 +65,8 @@ def run_stamps(
     reading = replace(
         recipe.reading, labels=recipe.reading.labels and str(data / recipe.reading.labels)
     )
-    with staged_folder(output, (*_FILES, *MODELS), overwrite) as folder:
+    results = [*_FILES, *(f"{name}/{file}" for name in MODELS for file in FILES)]
+    with staged_folder(output, results, overwrite, expand(inputs)) as folder:
         simulated = folder / "stamps.h5"
         if not inputs:
             write_stamps(simulated, recipe.stamps, recipe.imaging, seed=seed, workers=workers)
