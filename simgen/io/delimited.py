@@ -87,7 +87,8 @@ def _lines(content: memoryview) -> Iterator[tuple[str, int]]:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip(" ").startswith("#")
+    # A spreadsheet's error in a first cell, such as #DIV/0!, is data and must not vanish.
+    return line.lstrip(" ").startswith("#") and not re.match(r" *#(N/A|[A-Z/0]+[!?])", line)
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
