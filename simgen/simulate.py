@@ -1,8 +1,10 @@
 """Injections that go straight to a file: flat in memory, and resumed if they are interrupted."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,14 @@ import numpy as np
 from simgen import table
 from simgen.families import Family
 from simgen.injection import Plan, late_events, plan_injection, plan_stable
-from simgen.io.curves import write_curves
+from simgen.io.curves import FORMAT, append_curves
+from simgen.io.growing import GrowingFile
 from simgen.io.output import PathLike, check_output
 from simgen.io.settings import Reading
 from simgen.lightcurves import NOT_NEW, LightCurves
 from simgen.limits import require_disk
-from simgen.parallel import Workers
-from simgen.resume import Block, resumable
+from simgen.parallel import Workers, parallel_map
+from simgen.resume import resumable
 from simgen.settings import Detection, Noise, Stable, Survey, Variability
 from simgen.truth import Truth
 
@@ -117,52 +120,44 @@ def write_plan(
     """Carry out the plan that `plan_with(seed)` gives. `content` identifies its other inputs."""
     check_output(output, overwrite)
     draft = plan_with(0)
-    require_disk(output, 2 * draft.size)  # The kept blocks, and the file.
+    require_disk(output, draft.size)
     # A table of epochs or a plugin can change under its name, so what they give is compared.
     trial = [draft.block(start) for start in draft.blocks[:: -(-len(draft.blocks) // 8)]]
     gives = [trial[0].epochs, [np.nansum(block.measurements["flux"]) for block in trial]]
     with resumable(output, [draft.meta["recipe"], gives, content], seed) as run:
-        plan = plan_with(run.seed)
-        model = plan.block(0)
+        assert run.folder is not None
+        plan, path = plan_with(run.seed), run.folder / Path(output).name
         starts = plan.blocks
         tasks = [starts[i : i + _BLOCKS_PER_TASK] for i in range(0, len(starts), _BLOCKS_PER_TASK)]
-        counts = np.zeros(3, int)
-
-        def blocks() -> Iterable[LightCurves]:
-            for arrays in run.map(partial(_make, plan), tasks, workers, label="injecting"):
-                block = _unpack(model, arrays)
-                new = block.sources.get("new_source", np.array(NOT_NEW)) != NOT_NEW
-                counts[:] += block.offsets[-1], np.count_nonzero(block.counts), new.sum()
-                yield block
-
-        write_curves(blocks(), output, overwrite=overwrite, scratch=run.folder)
-    measurements, detected, new = counts.tolist()
+        with GrowingFile(path, FORMAT) as growing:
+            counts = Counter(growing.progress)
+            resumed = counts["tasks"]
+            for block in parallel_map(
+                partial(_make, plan), tasks[resumed:], workers, label="injecting"
+            ):
+                append_curves(growing.file, block)
+                counts.update(
+                    tasks=1,
+                    measurements=int(block.offsets[-1]),
+                    detected=int(np.count_nonzero(block.counts)),
+                    new=int(np.sum(block.sources.get("new_source", NOT_NEW) != NOT_NEW)),
+                )
+                growing.mark(counts)
+        check_output(output, overwrite)
+        path.replace(output)
     return {
         "output": output,
         "sources": plan.sources,
-        "detected": detected,
-        "never_detected": plan.sources - detected,
-        "new_sources": new,
-        "images": table.length(model.epochs),
-        "measurements": measurements,
-        "policy": model.policy,
+        "detected": counts["detected"],
+        "never_detected": plan.sources - counts["detected"],
+        "new_sources": counts["new"],
+        "images": table.length(trial[0].epochs),
+        "measurements": counts["measurements"],
+        "policy": trial[0].policy,
         "seed": run.seed,
-        "resumed_blocks": run.resumed or None,
+        "resumed_blocks": resumed or None,
     }
 
 
-def _make(plan: Plan, starts: range) -> Block:
-    curves = LightCurves.concatenate([plan.block(start) for start in starts])
-    return (
-        {"offsets": curves.offsets}
-        | {f"sources/{name}": values for name, values in curves.sources.items()}
-        | {f"measurements/{name}": values for name, values in curves.measurements.items()}
-    )
-
-
-def _unpack(model: LightCurves, arrays: Block) -> LightCurves:
-    def part(prefix: str) -> table.Table:
-        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-
-    tables = part("sources/"), part("measurements/")
-    return replace(model, sources=tables[0], measurements=tables[1], offsets=arrays["offsets"])
+def _make(plan: Plan, starts: range) -> LightCurves:
+    return LightCurves.concatenate([plan.block(start) for start in starts])

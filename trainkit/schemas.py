@@ -48,7 +48,7 @@ _COLUMNS = {
     "field": ("S", "The pointing."),
     "band": ("S", "The band's name, usually its frequency in MHz."),
     "mjd": ("f", "Start of the exposure."),
-    "epoch": ("i", "A row of epochs."),
+    "epoch": ("iu", "A row of epochs."),
     "flux": ("f", "Integrated flux density; NaN for an upper limit."),
     "flux_err": ("f", "Its quoted error; for an upper limit, the rms."),
     "kind": ("u", "0 blind detection, 1 forced fit, 2 upper limit."),

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -23,10 +22,9 @@ def write_curves(
     output: PathLike,
     *,
     overwrite: bool = False,
-    scratch: Path | None = None,
 ) -> None:
     """Write light curves, whole or as blocks of sources that share their epochs."""
-    with staged(output, overwrite, scratch) as path, hdf5.create(path, FORMAT, {}) as file:
+    with staged(output, overwrite) as path, hdf5.create(path, FORMAT, {}) as file:
         for block in [curves] if isinstance(curves, LightCurves) else curves:
             append_curves(file, block)
 
@@ -40,7 +38,8 @@ def append_curves(group: h5py.Group, block: LightCurves) -> None:
     else:
         hdf5.append_column(group, "offsets", block.offsets[1:] + group["offsets"][-1])
     hdf5.append_table(group, "sources", block.sources)
-    hdf5.append_table(group, "measurements", block.measurements)
+    narrow = block.measurements["epoch"].astype(np.min_scalar_type(len(block.epochs["mjd"])))
+    hdf5.append_table(group, "measurements", block.measurements | {"epoch": narrow})
 
 
 def read_curves(path: PathLike, sources: slice = slice(None)) -> LightCurves:
@@ -57,10 +56,11 @@ def curves_in(group: h5py.Group, sources: slice = slice(None)) -> LightCurves:
     start, stop, _ = sources.indices(len(group["offsets"]) - 1)
     offsets = group["offsets"][start : stop + 1]
     meta = hdf5.read_meta(group)
+    measurements = hdf5.read_table(group["measurements"], slice(offsets[0], offsets[-1]))
     return LightCurves(
         sources=hdf5.read_table(group["sources"], slice(start, stop)),
         epochs=hdf5.read_table(group["epochs"]),
-        measurements=hdf5.read_table(group["measurements"], slice(offsets[0], offsets[-1])),
+        measurements=measurements | {"epoch": measurements["epoch"].astype(np.int32)},
         offsets=offsets - offsets[0],
         policy=meta.pop("policy"),
         threshold=meta.pop("threshold"),

@@ -79,13 +79,14 @@ def append_table(parent: h5py.Group, name: str, table: Mapping[str, Array]) -> N
 def append_column(group: h5py.Group, name: str, values: Array) -> None:
     """Add rows to one dataset. Text is stored as fixed-width UTF-8."""
     values = _encode(values) if values.dtype.kind in "UOT" else values
-    if name in group and values.dtype.kind == "S" and values.itemsize > group[name].dtype.itemsize:
-        values = np.concatenate([group.pop(name)[:], values], dtype=values.dtype)
-    if name not in group:
+    dataset = group.get(name)
+    if dataset and values.dtype.kind == "S" and values.itemsize > dataset.dtype.itemsize:
+        values, dataset = np.concatenate([group.pop(name)[:], values], dtype=values.dtype), None
+    if dataset is None:
         row_bytes = max(1, values.itemsize * int(np.prod(values.shape[1:])))
         rows = max(1, min(max(len(values), 256), _CHUNK_BYTES // row_bytes))
         shape = values.shape[1:]
-        made = group.create_dataset(
+        dataset = group.create_dataset(
             name,
             (0, *shape),
             values.dtype,
@@ -94,8 +95,7 @@ def append_column(group: h5py.Group, name: str, values: Array) -> None:
             fill_time="never",
         )
         if name in UNITS:
-            made.attrs["unit"] = UNITS[name]
-    dataset = group[name]
+            dataset.attrs["unit"] = UNITS[name]
     start = len(dataset)
     dataset.resize(start + len(values), axis=0)
     dataset[start:] = values
