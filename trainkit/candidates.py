@@ -31,30 +31,32 @@ if TYPE_CHECKING:
 
 _NAMING = ("source_id", "field", "band")
 _DESCRIBING = ("points", "sigma_best", "sigma_worst", "ra", "dec", "family", "peak", "quiescent")
-_STATUS = np.array(["stable", "candidate", "not_judged"])
+# These columns are small numbers until they are written: as text they would be most of a row.
+_WORDS = {
+    "status": ["stable", "candidate", "not_judged"],
+    "channel": [VARIABLE, NEW_SOURCE],
+    "note": [
+        "",
+        "no usable eta or V",
+        "no model for this channel",
+        "new, but the images' rms or the threshold is unknown",
+    ],
+}
 
 
-def verdicts(model: Model, rows: Table, score: Array) -> Table:
+def _verdicts(model: Model, rows: Table, score: Array) -> Table:
     """Lay out scored rows as a table of candidates.
 
     `status` is candidate, stable or not_judged; `note` says why a row was not judged; and
     `outside_training` marks a flux or a number of points far from any that the model has seen.
     """
     new, unjudged = is_new(rows), np.isnan(score)
-    notes = np.array(
-        [
-            "",
-            "no usable eta or V",
-            "no model for this channel",
-            "new, but the images' rms or the threshold is unknown",
-        ]
-    )
     note = np.where(new, 3, 1)
     note[~np.where(new, NEW_SOURCE in model.classifiers, VARIABLE in model.classifiers)] = 2
     laid_out = {name: rows[name] for name in _NAMING if name in rows} | {
         "score": score,
-        "status": _STATUS[(score > 0) + 2 * unjudged],
-        "channel": np.array([VARIABLE, NEW_SOURCE])[new * 1],
+        "status": ((score > 0) + 2 * unjudged).astype(np.int8),
+        "channel": new.astype(np.int8),
     }
     if model.families is not None:
         chosen = np.flatnonzero((score > 0) & model.classifiers[VARIABLE].can_judge(rows))
@@ -65,7 +67,19 @@ def verdicts(model: Model, rows: Table, score: Array) -> Table:
     for name in (*PAPER_FEATURES, *model.features, *_DESCRIBING):
         if name in rows:
             laid_out[name] = rows[name]
-    return laid_out | {"outside_training": model.outside(rows), "note": notes[note * unjudged]}
+    return laid_out | {
+        "outside_training": model.outside(rows),
+        "note": (note * unjudged).astype(np.int8),
+    }
+
+
+def _ranked(blocks: Iterator[Table], scratch: Path | None = None) -> Iterator[Table]:
+    """Sort blocks of verdicts, and spell them out."""
+    for chunk in best_first(blocks, scratch):
+        for name, words in _WORDS.items():
+            if name in chunk and chunk[name].dtype == np.int8:
+                chunk[name] = np.array(words[: chunk[name].max(initial=0) + 1])[chunk[name]]
+        yield chunk
 
 
 def apply(
@@ -86,7 +100,7 @@ def apply(
 
     model = model if isinstance(model, Model) else load_model(model)
     blocks = _scored(model, catalogue, all_rows, reading, stamp_reading, workers, Counter())
-    return pd.DataFrame(table.concatenate(list(best_first(blocks))))
+    return pd.DataFrame(table.concatenate(list(_ranked(blocks))))
 
 
 def write_candidates(
@@ -110,7 +124,7 @@ def write_candidates(
     }
     with table_writer(output, meta=meta, overwrite=overwrite) as append:
         blocks = _scored(model, catalogue, all_rows, reading, stamp_reading, workers, counts)
-        for chunk in best_first(blocks, Path(output).parent):
+        for chunk in _ranked(blocks, Path(output).parent):
             append(chunk)
     return {"output": output, "model": model.name, **counts}
 
@@ -168,7 +182,7 @@ def _judge(
     }
     counts = {kind: int(np.count_nonzero(mask)) for kind, mask in tallies.items()}
     return (
-        verdicts(model, table.take(rows, listed), score[listed]),
+        _verdicts(model, table.take(rows, listed), score[listed]),
         counts,
         block.meta.get("skipped", {}),
     )

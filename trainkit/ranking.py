@@ -10,7 +10,7 @@ import numpy as np
 from simgen import table
 from simgen.table import Array, Table
 
-_CHUNK_ROWS = 2**17
+_CHUNK_ROWS = 2**16
 
 
 def best_first(blocks: Iterable[Table], scratch: Path | None = None) -> Iterator[Table]:
@@ -33,7 +33,7 @@ def best_first(blocks: Iterable[Table], scratch: Path | None = None) -> Iterator
             places.append(file.tell())
             kinds.append(records.dtype)
             scores.append(-ranked["score"])
-            file.write(records.tobytes())
+            file.write(records.view(np.uint8).data)
         run = np.repeat(np.arange(len(scores), dtype=np.int32), list(map(len, scores)))
         run = run[np.argsort(np.concatenate(scores), kind="stable")]
         del scores

@@ -13,8 +13,8 @@ from simgen.lightcurves import LightCurves
 
 FORMAT = "lightcurves"
 
-_BLOCK_MEASUREMENTS = 2**20
-_BLOCK_SOURCES = 2**17
+_BLOCK_MEASUREMENTS = 2**19
+_BLOCK_SOURCES = 2**16
 
 
 def write_curves(
