@@ -123,6 +123,16 @@ def commands(folder: Path, curves: int) -> Iterator[Result]:
     tenth, whole = chain(curves // 10), chain(curves)
     for name in ("simgen inject", "trainkit build", "trainkit apply"):
         yield Result(f"{name}, {curves:,} curves", whole[name], "a tenth of them", tenth[name])
+    size = (folder / "curves.h5").stat().st_size
+    floor = process(
+        "dd", "if=/dev/zero", f"of={folder}/zeros", "bs=1M", f"count={size >> 20}", "status=none"
+    )
+    yield Result(
+        "the same simgen inject",
+        whole["simgen inject"],
+        f"dd writing its {size / 1e9:.1f} GB",
+        floor,
+    )
     if importlib.util.find_spec("lightcurvelynx"):
         yield Result(
             "the same simgen inject",

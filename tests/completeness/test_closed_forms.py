@@ -128,3 +128,13 @@ def test_the_flux_map_has_only_peaks_above_the_quiescent_level(mapped):
     assert cells[3, 3] == 1
     # The paper's flare, stretched over this survey, lasts 14 / 9 days.
     assert cells[3, 0] == pytest.approx((1 + 2 * 14 / 9) / 14, abs=0.025)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_detection_never_falls_with_snr_beyond_its_noise(seed):
+    rng = np.random.default_rng(seed)
+    survey = {"epochs": int(rng.integers(2, 30)), "rms_spread": rng.uniform(1, 5)}
+    result = completeness(injections=40_000, stable=0, event_times="random", seed=seed, **survey)
+    for curve in (curve for curve in result.curves if curve.stage == "detected"):
+        low, high = binomial_interval(curve.recovered, curve.injected, 0.9999)
+        assert np.all(high >= np.maximum.accumulate(low)), curve.family

@@ -82,8 +82,9 @@ def feature_planes(rows: Table, series: Sequence[Series], cuts: Array | None = N
             axes.set(xlabel=_LABELS[x], ylabel=_LABELS[y])
             axes.label_outer()
     ratio = grid[1, 1].xaxis
-    if ratio.get_view_interval()[1] < 40:
-        ratio.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5)))
+    if (highest := ratio.get_view_interval()[1]) < 40:
+        ratio.set_ticks([1, 1.1, 1.2, 1.4, 1.7, 2] if highest < 2.5 else [1, 1.5, 2, 3, 5, 10, 20])
+        ratio.set_view_interval(ratio.get_view_interval()[0], highest, ignore=True)
         ratio.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     _legend(figure, series)
     return figure
