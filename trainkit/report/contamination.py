@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MultipleLocator, PercentFormatter
 
 from trainkit.evaluation.contamination import Contamination
 from trainkit.report.page import Section, picture
@@ -17,7 +17,8 @@ def contamination_section(studies: Mapping[str, Contamination]) -> Section:
             missed = getattr(study, side)
             axes.plot(study.shares, missed, "o-", color=colour(number), label=literal(name))
         axes.set(xlabel=f"Share of {side} labels flipped", ylim=(0, None))
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_locator(MultipleLocator(0.05))
+        axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     pair[0].set_ylabel(f"Missed at {study.false_positive_rate * 100:g}% false positives")
     pair[1].legend(frameon=False)
