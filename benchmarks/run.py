@@ -15,6 +15,7 @@ def row(result: Result) -> str:
     ours, theirs = result.ours, result.theirs
     ratio = theirs.cpu / ours.cpu
     verdict = f"{ratio:,.1f}x faster" if ratio >= 1 else f"{1 / ratio:,.1f}x its cost"
+    verdict = "the same" if round(ratio, 1) == 1 else verdict
     memory = f"{ours.memory / 1e6:,.0f}" if ours.memory else ""
     cells = [result.case, f"{ours.cpu:.3g}", memory, result.against, f"{theirs.cpu:.3g}", verdict]
     return "| " + " | ".join([*cells, result.note]) + " |"
