@@ -89,15 +89,11 @@ class LightCurves:
 
     def select(self, sources: Array | slice) -> "LightCurves":
         """Keep the sources given by index, mask or slice, in that order."""
-        starts = self.offsets[:-1][sources]
-        counts = self.offsets[1:][sources] - starts
-        offsets = offsets_of(counts)
-        rows = np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
         return replace(
             self,
             sources=table.take(self.sources, sources),
-            measurements=table.take(self.measurements, rows),
-            offsets=offsets,
+            measurements=table.take(self.measurements, rows_of(self.offsets, sources)),
+            offsets=offsets_of(self.offsets[1:][sources] - self.offsets[:-1][sources]),
         )
 
     def where(self, keep: Array) -> "LightCurves":
@@ -159,3 +155,10 @@ def offsets_of(counts: Array) -> Array:
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
+
+
+def rows_of(offsets: Array, runs: Array | slice) -> Array:
+    """List the rows of the runs given by index, mask or slice, in that order."""
+    starts = offsets[:-1][runs]
+    counts = offsets[1:][runs] - starts
+    return np.repeat(starts - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())

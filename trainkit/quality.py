@@ -14,7 +14,7 @@ import numpy as np
 from simgen import table
 from simgen.coverage import judge_again
 from simgen.errors import InputError
-from simgen.lightcurves import LightCurves, offsets_of
+from simgen.lightcurves import LightCurves, offsets_of, rows_of
 from simgen.table import Array, Table
 from trainkit.variability.gains import in_range, solve_gains
 from trainkit.variability.robust import MAD_TO_SIGMA, medians
@@ -148,15 +148,10 @@ def _references(curves: LightCurves, min_snr: float) -> tuple[Array, Array, Arra
             np.minimum(held[epoch[offsets[part]]], held[epoch[offsets[part + 1] - 1]])
             < _MOST_REFERENCES
         ]
-        np.add.at(held, epoch[_rows(offsets, part)], 1)
+        np.add.at(held, epoch[rows_of(offsets, part)], 1)
         chosen.append(part)
-    rows = _rows(offsets, np.concatenate(chosen))
+    rows = rows_of(offsets, np.concatenate(chosen))
     return flux[rows], error[rows], offsets_of(counts[np.concatenate(chosen)]), epoch[rows]
-
-
-def _rows(offsets: Array, runs: Array) -> Array:
-    counts = offsets[runs + 1] - offsets[runs]
-    return np.repeat(offsets[runs] - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
 
 
 def _image_statistics(curves: LightCurves) -> Table:

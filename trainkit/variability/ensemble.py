@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from simgen.hosts import group_medians
-from simgen.lightcurves import LightCurves
+from simgen.lightcurves import LightCurves, rows_of
 from simgen.table import Array, Table
 from trainkit.variability.selection import Runs
 
@@ -114,9 +114,8 @@ class _Points:
 
     def deviates(self, runs: Array, start: int, stop: int) -> Array:
         """Give (flux - weighted mean) / error with axes (run, epoch), and 0 where unmeasured."""
-        counts = self.counts[runs]
-        line = np.repeat(np.arange(len(runs)), counts)
-        rows = np.arange(len(line)) + (self.offsets[runs] - counts.cumsum() + counts)[line]
+        line = np.repeat(np.arange(len(runs)), self.counts[runs])
+        rows = rows_of(self.offsets, runs)
         flux, weight = self.flux[rows], self.error[rows] ** -2.0
         mean = np.bincount(line, flux * weight) / np.bincount(line, weight)
         grid = np.zeros((len(runs), stop - start))
