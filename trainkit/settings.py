@@ -109,7 +109,6 @@ class Classifying(Settings):
     )
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "classes", as_words(self.classes))
         super().__post_init__()
         self.weights()
 

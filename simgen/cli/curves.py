@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import simgen
 from simgen.cli.common import Figures, Output, changes, command, refuse_unused
 from simgen.core.errors import InputError
 from simgen.core.settings import Detection, Grid, Noise, Population, Stable, Survey, Variability
@@ -74,10 +75,8 @@ def grid(
 
     Example: simgen grid --types all -o grid.h5
     """
-    from simgen.sources.populations import grid
-
     survey = _observing(context, named, survey).survey
-    truth = grid(settings, survey, families=shared["families"])
+    truth = simgen.grid(settings, survey, families=shared["families"])
     return _deliver(truth, output, figure, shared["overwrite"])
 
 
@@ -104,10 +103,8 @@ def population(
     Example: simgen population --sources 10000 --seed 1 -o population.h5
     Example: simgen population --survey ztf --mix sky.toml -o population.h5
     """
-    from simgen.sources.populations import population
-
     survey = _observing(context, named, survey).survey
-    truth = population(settings, survey, seed=shared["seed"], families=shared["families"])
+    truth = simgen.population(settings, survey, seed=shared["seed"], families=shared["families"])
     return _deliver(truth, output, figure, shared["overwrite"])
 
 
@@ -115,9 +112,9 @@ def _observing(
     context: typer.Context, named: str | None, *given: Any, usual: Survey | None = None
 ) -> "Observing":
     """Give the `named` recipe's settings, or else the `usual` survey, as options change them."""
-    from simgen.sources.survey import Observing, read_survey
+    from simgen.sources.survey import Observing
 
-    base = read_survey(named) if named else Observing(usual or Survey())
+    base = simgen.read_survey(named) if named else Observing(usual or Survey())
     if named and context.params.get("epoch_table"):  # A log displaces the recipe's depths too.
         base = replace(base, survey=Survey())
     survey, *others = (changes(context, settings) for settings in given)
@@ -138,9 +135,7 @@ def _deliver(truth: "Truth", output: Path | None, figure: Path | None, overwrite
         with staged(figure, overwrite) as path:
             truth.plot().savefig(path, dpi=130)
     if output:
-        from simgen.sources.truth_file import write_truth
-
-        write_truth(truth, output, overwrite=overwrite)
+        simgen.write_truth(truth, output, overwrite=overwrite)
     return truth.summary() | {"output": output, "figure": figure}
 
 
@@ -180,24 +175,21 @@ def inject(
     Example: simgen inject grid.h5 --realisations 100 --seed 1 -o curves.h5
     Example: simgen inject --into survey.parquet --realisations 5 -o curves.h5
     """
-    from simgen.observe.to_file import write_injection, write_injection_into
-    from simgen.sources.truth_file import read_truth
-
     families = shared.pop("families")
-    table = read_truth(truth, families) if truth else None
+    table = simgen.read_truth(truth, families) if truth else None
     if into:
         refuse_unused(context, [reading] if truth else [reading, variability], "with --into")
         if named:
             raise InputError("--survey has no effect with --into; leave it out.")
         given = table or variability
-        return write_injection_into(
+        return simgen.write_injection_into(
             output, into, given, realisations, reading=reading, families=families, **shared
         )
     if not table:
         raise InputError("give a truth table, such as grid.h5, or --into CATALOGUE.")
     refuse_unused(context, [survey, noise, detection], "without --into")
     observing = _observing(context, named, survey, noise, detection, usual=table.survey)
-    return write_injection(output, table, realisations, **vars(observing), **shared)
+    return simgen.write_injection(output, table, realisations, **vars(observing), **shared)
 
 
 @command(
@@ -231,8 +223,6 @@ def stable(
     Example: simgen stable --sources 25000 --seed 1 -o stable.h5
     Example: simgen stable --like features.csv -o stable.h5
     """
-    from simgen.observe.to_file import write_stable
-
     if like:
         refuse_unused(context, [reading], "with --like", also=["sources"])
         if named:
@@ -240,7 +230,9 @@ def stable(
     else:
         refuse_unused(context, [settings, survey, noise, detection], "without --like")
     observing = _observing(context, named, survey, noise, detection)
-    return write_stable(output, settings, like=like, reading=reading, **vars(observing), **shared)
+    return simgen.write_stable(
+        output, settings, like=like, reading=reading, **vars(observing), **shared
+    )
 
 
 @command(app)
@@ -251,6 +243,4 @@ def info(
 
     Example: simgen info curves.h5
     """
-    from simgen.io.info import info
-
-    return info(file)
+    return simgen.info(file)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+import simgen
 from simgen.cli.common import Figures, Folder, Output, changes, command
 from simgen.core.settings import Detection, Survey
 from simgen.radio.settings import (
@@ -37,9 +38,7 @@ def sky(
 
     Example: simgen sky --sources 50 --seed 1 -o sky.txt
     """
-    from simgen.radio.skymodels.components import sky
-
-    return sky(output, settings, variable, survey, **shared)
+    return simgen.radio.sky(output, settings, variable, survey, **shared)
 
 
 @command(app, "seed", "families", "overwrite", main="array ra dec duration")
@@ -74,9 +73,7 @@ def ms(
 
     Example: simgen ms --sky sky.txt --into real.ms -o injected.ms
     """
-    from simgen.radio.visibilities.observing import ms
-
-    return ms(
+    return simgen.radio.ms(
         sky,
         output,
         observation,
@@ -106,9 +103,7 @@ def image(
 
     Example: simgen image obs.ms -o image.fits
     """
-    from simgen.radio.imaging.from_sets import image
-
-    return image(sets, output, imaging, interval=interval, field=field, **shared)
+    return simgen.radio.image(sets, output, imaging, interval=interval, field=field, **shared)
 
 
 @command(app, "workers", "overwrite", main="threshold policy radius")
@@ -123,9 +118,9 @@ def measure(
 
     Example: simgen measure images/*.fits --radius 1.3 -o curves.h5
     """
-    from simgen.radio.extraction.series import describe, measure
+    from simgen.radio.extraction.series import describe
 
-    curves = measure(images, output, extraction, detection, **shared)
+    curves = simgen.radio.measure(images, output, extraction, detection, **shared)
     return describe(curves) | {"output": output}
 
 
@@ -143,6 +138,4 @@ def campaign(
 
     Example: simgen campaign rowlinson2019-images --level image -o campaign
     """
-    from simgen.radio.campaigns.running import campaign
-
-    return campaign(recipe, output, **shared, **changes(context, settings))
+    return simgen.radio.campaign(recipe, output, **shared, **changes(context, settings))

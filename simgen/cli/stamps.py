@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+import simgen
 from simgen.cli.common import Figures, Folder, Output, changes, command
 from simgen.core.errors import InputError
 from simgen.stamps.settings import Cuts, Fakes, Imaging, StampCounts, StampReading
@@ -45,20 +46,13 @@ def stamps(
         raise InputError("--copies, --labels and --channels are for the stamps of --into.")
     fitted = {}
     if like:
-        from simgen.stamps.simulation.fit_imaging import fit_imaging
-
-        imaging = replace(fit_imaging(like, reading), **changes(context, imaging))
+        imaging = replace(simgen.stamps.fit_imaging(like, reading), **changes(context, imaging))
         fitted = {"imaging": imaging}
         reading = replace(reading, labels=None) if like != into else reading
     if into:
-        from simgen.stamps.simulation.injection import write_injected_stamps
-
-        summary = write_injected_stamps(output, into, copies, imaging, reading=reading, **shared)
-        return {**summary, **fitted}
-    from simgen.stamps.simulation.simulate import write_stamps
-
-    made = write_stamps(output, counts, imaging, **shared)
-    return {**made, **fitted}
+        write = simgen.stamps.write_injected_stamps
+        return {**write(output, into, copies, imaging, reading=reading, **shared), **fitted}
+    return {**simgen.stamps.write_stamps(output, counts, imaging, **shared), **fitted}
 
 
 @command(app, "overwrite")
@@ -74,9 +68,9 @@ def cutouts(
 
     Example: simgen cutouts diff.fits --science sci.fits --template ref.fits --at xy.csv -o cut.h5
     """
-    from simgen.stamps.reading.frames import write_cut_stamps
-
-    return write_cut_stamps(output, difference, at, science=science, template=template, **shared)
+    return simgen.stamps.write_cut_stamps(
+        output, difference, at, science=science, template=template, **shared
+    )
 
 
 @command(app, "seed", "overwrite", main="sources snr seeing")
@@ -93,9 +87,7 @@ def fakes(
 
     Example: simgen fakes diff.fits --science sci.fits --template ref.fits --seed 1 -o fakes
     """
-    from simgen.stamps.simulation.fakes import inject_images
-
-    return inject_images(
+    return simgen.stamps.inject_images(
         output, difference, settings, science=science, template=template, at=at, **shared
     )
 
@@ -111,7 +103,5 @@ def cuts(
 
     Example: simgen cuts detections.csv --min-filters 1 -o candidates.csv
     """
-    from simgen.stamps.cuts import write_cuts
-
-    result = write_cuts(output, detections, settings, **shared)
+    result = simgen.stamps.write_cuts(output, detections, settings, **shared)
     return {"output": output} | result.summary()

@@ -6,8 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from simgen.core.errors import InputError, unknown
-from simgen.core.settings_base import Floats, Settings, refuse_changes, setting
-from simgen.core.table_arguments import as_words, table_argument
+from simgen.core.settings_base import (
+    Floats,
+    Ranges,
+    Settings,
+    refuse_changes,
+    setting,
+    table_setting,
+)
 
 Policy = Literal["trap", "trap1", "vast"]
 
@@ -57,8 +63,7 @@ class Survey(Settings):
     )
     jitter: float = setting(0.0, "Longest random delay of a regular epoch.", "d", ge=0)
     times: Floats = setting((), "MJDs at which exposures start, in place of regular epochs.")
-    epoch_table: str | None = setting(
-        None,
+    epoch_table: str | None = table_setting(
         "Table of images, in place of regular epochs: a time (mjd, jd or date), and optionally "
         "exposure (s), rms, rms_min, rms_max (Jy) and frequency (Hz), or depth and filter. "
         "Rubin's visit tables and ZTF's and ASKAP's logs serve as they are.",
@@ -103,9 +108,6 @@ class Survey(Settings):
     )
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "filters", as_words(self.filters))
-        object.__setattr__(self, "epoch_table", table_argument(self.epoch_table))
-        object.__setattr__(self, "epoch_columns", as_words(self.epoch_columns))
         super().__post_init__()
         if self.epoch_table is None:
             refuse_changes(self, ["epoch_columns"], "without an `epoch_table`")
@@ -257,8 +259,8 @@ class Component(Settings):
     parameters: dict[str, float | dict[str, tuple[float, ...]]] = field(
         default_factory=dict, metadata={"description": "A number or a distribution for each."}
     )
-    draws: str | None = setting(None, "Table of further parameters, whose rows are drawn whole.")
-    table: str | None = setting(None, "Table of flux against time and frequency: the family.")
+    draws: str | None = table_setting("Table of further parameters, whose rows are drawn whole.")
+    table: str | None = table_setting("Table of flux against time and frequency: the family.")
     reference: float | str | None = setting(
         None,
         "Filter or frequency to which the fluxes refer; by default the survey's first.",
@@ -270,8 +272,6 @@ class Component(Settings):
     sky_density: float | None = setting(None, "Sources in a square degree.", gt=0)
 
     def __post_init__(self) -> None:
-        for name in ("draws", "table"):
-            object.__setattr__(self, name, table_argument(getattr(self, name)))
         checked = {name: _distribution(name, given) for name, given in self.parameters.items()}
         object.__setattr__(self, "parameters", checked)
         super().__post_init__()
@@ -302,14 +302,10 @@ def _distribution(name: str, given: Any) -> float | dict[str, tuple[float, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Variables(Settings):
+class _Variables(Ranges):
     types: tuple[str, ...] = setting(("all",), "Light-curve families, or 'all'.")
     min_flux: float = setting(0.2, "Lowest peak flux.", "Jy", gt=0)
     max_flux: float = setting(50.0, "Highest peak flux.", "Jy", gt=0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_order(self, "min_flux", "max_flux")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -362,12 +358,10 @@ class Population(_Variables):
         super().__post_init__()
         if self.mix:
             refuse_changes(self, ["types"], "with a `mix`")
-        require_order(self, "min_amplitude", "max_amplitude")
-        require_order(self, "min_duration", "max_duration")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Variability(Settings):
+class Variability(Ranges):
     """Variability to add to real light curves, in proportion to each host's flux.
 
     Examples
@@ -409,8 +403,6 @@ class Variability(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_order(self, "min_amplitude", "max_amplitude")
-        require_order(self, "min_duration", "max_duration")
         if self.mix:
             refuse_changes(self, ["types", "scintillation_fraction"], "with a `mix`")
         if self.min_amplitude == 0 < self.max_amplitude:
@@ -418,7 +410,7 @@ class Variability(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stable(Settings):
+class Stable(Ranges):
     """Constant sources with power-law counts, like those of the LOFAR Radio Sky Monitor.
 
     Examples
@@ -435,14 +427,3 @@ class Stable(Settings):
     flux_curvature: float = setting(
         0.0, "Change in that slope for each decade of flux.", ge=-10, le=10
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_order(self, "min_flux", "max_flux")
-
-
-def require_order(settings: Settings, low: str, high: str) -> None:
-    """Refuse a range whose ends, the settings named `low` and `high`, are swapped."""
-    first, last = getattr(settings, low), getattr(settings, high)
-    if first is not None and last is not None and first > last:
-        raise InputError(f"`{low}` ({first:g}) is above `{high}` ({last:g}); swap them.")

@@ -11,10 +11,11 @@ import operator
 import os
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from simgen.core.errors import InputError, unknown
+from simgen.core.table_arguments import as_words, table_argument
 
 Floats = float | tuple[float, ...]
 """One number, or several; comma-separated on the command line."""
@@ -33,6 +34,11 @@ def setting(default: Any, description: str, unit: str = "", **bounds: float) -> 
     text = f"{description} In {unit}." if unit else description
     metadata = {"description": text, "unit": unit, "bounds": bounds}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def table_setting(description: str) -> Any:
+    """Declare a field that takes a table: its path, a DataFrame or an astropy table."""
+    return dataclasses.field(default=None, metadata={"description": description, "table": True})
 
 
 def in_unit(value: Any, unit: str, name: str) -> Any:
@@ -76,10 +82,30 @@ class Settings:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value = _plain(getattr(self, field.name), field)
+            value = getattr(self, field.name)
+            value = table_argument(value) if "table" in field.metadata else _plain(value, field)
+            if field.type == tuple[str, ...] and isinstance(value, str | Mapping):
+                value = as_words(value)
             for item in value if isinstance(value, tuple) else (value,):
                 _check(item, field)
             object.__setattr__(self, field.name, value)
+
+
+class Ranges(Settings):
+    """Base of settings in which no `min_NAME` may be above its `max_NAME`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in vars(self):
+            if name.startswith("min_"):
+                require_order(self, name, name.replace("min_", "max_"))
+
+
+def require_order(settings: Settings, low: str, high: str) -> None:
+    """Refuse a range whose ends, the settings named `low` and `high`, are swapped."""
+    first, last = getattr(settings, low), getattr(settings, high)
+    if first is not None and last is not None and first > last:
+        raise InputError(f"`{low}` ({first:g}) is above `{high}` ({last:g}); swap them.")
 
 
 def refuse_changes(settings: Settings, names: Iterable[str], when: str) -> None:

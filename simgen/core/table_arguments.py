@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from simgen.core.errors import InputError
 
 Holder = TypeVar("Holder")
-_TABLE_SETTINGS = ("epoch_table", "labels", "draws", "table")
 
 
 class TableArgument(str):
@@ -33,11 +32,11 @@ def table_argument(value: Any) -> str | None:
 def located(settings: Holder, folder: Path) -> Holder:
     """Give settings, and those within them, with each table that they name found in `folder`."""
     found: dict[str, Any] = {}
-    for name, value in vars(settings).items():
-        if is_dataclass(value):
-            found[name] = located(value, folder)
-        elif name in _TABLE_SETTINGS and value and not isinstance(value, TableArgument):
-            found[name] = folder / value
+    for field in fields(settings):  # type: ignore[arg-type]
+        if is_dataclass(value := getattr(settings, field.name)):
+            found[field.name] = located(value, folder)
+        elif field.metadata.get("table") and value and not isinstance(value, TableArgument):
+            found[field.name] = folder / value
     return replace(settings, **found)  # type: ignore[type-var]
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from simgen.core.errors import unknown
-from simgen.core.settings_base import Settings, refuse_changes, setting
-from simgen.core.table_arguments import as_words, column_pairs, table_argument
+from simgen.core.settings_base import Settings, refuse_changes, setting, table_setting
+from simgen.core.table_arguments import column_pairs
 from simgen.io.units import conversion, is_magnitude, is_relative
 
 
@@ -43,8 +43,7 @@ class Reading(Settings):
     zero_point: float | None = setting(
         None, "AB magnitude of a flux of 1, for counts.", gt=0, le=50
     )
-    epoch_table: str | None = setting(
-        None,
+    epoch_table: str | None = table_setting(
         "Table of the catalogue's images: a time, for single-epoch catalogues the file, and "
         "optionally field, frequency, exposure, rms, rms_min, rms_max, beam_major, beam_minor.",
     )
@@ -82,9 +81,6 @@ class Reading(Settings):
     time_offset: float = setting(0.0, "The JD or MJD that times count from, such as 2450000.", ge=0)
 
     def __post_init__(self) -> None:
-        for name in ("columns", "epoch_columns", "ignore_columns"):
-            object.__setattr__(self, name, as_words(getattr(self, name)))
-        object.__setattr__(self, "epoch_table", table_argument(self.epoch_table))
         if self.flux_unit is not None:
             object.__setattr__(self, "flux_unit", str(self.flux_unit))
         super().__post_init__()

@@ -7,9 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from simgen.core.errors import InputError
-from simgen.core.settings import Detection, Grid, Population, Survey, require_order
-from simgen.core.settings_base import AnyRecipe, Settings, refuse_changes, setting
-from simgen.core.table_arguments import table_argument
+from simgen.core.settings import Detection, Grid, Population, Survey
+from simgen.core.settings_base import (
+    AnyRecipe,
+    Ranges,
+    Settings,
+    refuse_changes,
+    require_order,
+    setting,
+    table_setting,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +26,7 @@ class _Pointed(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sky(_Pointed):
+class Sky(_Pointed, Ranges):
     """Constant point sources, uniform on the sphere within a circular field.
 
     Examples
@@ -37,10 +44,6 @@ class Sky(_Pointed):
     flux_slope: float = setting(-1.0, "Slope of dN/dS.", ge=-10, le=10)
     spectral_index: float = setting(-0.7, "Flux goes as frequency to this power.", ge=-20, le=20)
     index_scatter: float = setting(0.2, "Scatter of the spectral indices.", ge=0, le=5)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_order(self, "min_flux", "max_flux")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,8 +122,8 @@ class Instrument(Settings):
     array: Literal[
         "lofar", "meerkat", "askap", "vla-a", "vla-b", "vla-c", "vla-d", "mwa", "ska-mid", "ska-low"
     ] = setting("lofar", "A built-in array, with its SEFDs and, but for LOFAR, its primary beam.")
-    antennas: str | None = setting(
-        None, "Your own array: a table of name, x, y, z (ITRF, m) and sefd (Jy)."
+    antennas: str | None = table_setting(
+        "Your own array: a table of name, x, y, z (ITRF, m) and sefd (Jy)."
     )
     sefd: float | None = setting(None, "One SEFD for all stations.", "Jy", gt=0)
     noise_scale: float = setting(1.0, "Noise over the thermal noise; 0 for none.", ge=0)
@@ -132,7 +135,6 @@ class Instrument(Settings):
     calibrate: bool = setting(False, "Solve for station gains against the sky model.")
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "antennas", table_argument(self.antennas))
         super().__post_init__()
         if self.antennas is not None:
             refuse_changes(self, ["array"], "with `antennas`")

@@ -42,10 +42,10 @@ def family_name(name: str, families: Mapping[str, Family]) -> str:
     return spellings[key]
 
 
-def choose_families(types: str | Iterable[str], families: Mapping[str, Family]) -> list[str]:
+def choose_families(types: Iterable[str], families: Mapping[str, Family]) -> list[str]:
     """Resolve a list of names, in which 'all' means the paper's eight and the user's own."""
     chosen: list[str] = []
-    for name in types.split(",") if isinstance(types, str) else types:
+    for name in types:
         if name.strip().lower() == "all":
             chosen += [
                 n for n, f in families.items() if n not in OTHERS and f is not PHYSICAL.get(n)

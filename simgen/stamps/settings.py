@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from simgen.core.errors import InputError, unknown
-from simgen.core.settings_base import Settings, setting
-from simgen.core.table_arguments import table_argument
+from simgen.core.settings_base import Settings, setting, table_setting
 
 CHANNELS = ("science", "template", "difference")
 
@@ -111,8 +110,7 @@ class StampReading(Settings):
     ('science', 'difference')
     """
 
-    labels: str | None = setting(
-        None,
+    labels: str | None = table_setting(
         "Table of the stamps: label (real or bogus, 1 or 0), their file or id, and optionally "
         "object_id, mjd, night, mag and snr.",
     )
@@ -124,7 +122,6 @@ class StampReading(Settings):
     )
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "labels", table_argument(self.labels))
         super().__post_init__()
         for name in self.channels:
             if name not in CHANNELS:

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from simgen.core.errors import InputError, unknown
 from simgen.core.results import plain
-from simgen.core.settings import MIX, Detection, Mix, Noise, Survey, Variability, require_order
-from simgen.core.settings_base import AnyRecipe, Settings, setting
+from simgen.core.settings import MIX, Detection, Mix, Noise, Survey, Variability
+from simgen.core.settings_base import AnyRecipe, Settings, require_order, setting
 
 Snr = Literal["peak", "amplitude"]
 
