@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from simgen.core.results import Result, plain
+from simgen.io import hdf5
 from simgen.io.formats import read_json
 from simgen.runtime.output import PathLike
 
@@ -42,8 +43,6 @@ def info(file: PathLike) -> FileInfo:
         return FileInfo(
             {"file": path} | {k: v for k, v in content.items() if len(json.dumps(v)) < 4000}
         )
-    from simgen.io import hdf5
-
     with hdf5.open_file(path) as opened:
         head = {name: plain(opened.attrs[name]) for name in ("format", "format_version")}
         contents = {name: _describe(item) for name, item in opened.items()}

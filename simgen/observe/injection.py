@@ -305,14 +305,8 @@ def stable(
         The number of sources and their counts in flux (Jy).
     survey
         The epochs and their depth; by default the paper's ten days, at 20 mJy.
-    noise
-        Errors beyond the thermal noise; by default like those of the LOFAR Radio Sky Monitor.
-    detection
-        The pipeline's threshold and policy; by default TraP's, at 8 times the local rms.
-    seed
-        By default one is drawn, and stored in the result.
-    workers
-        Where the work runs; by default on all local cores. It never changes the result.
+    noise, detection, seed, workers
+        As for `inject`.
 
     Returns
     -------

@@ -33,6 +33,14 @@ def positions(vectors: Array) -> tuple[Array, Array]:
     return np.degrees(np.arctan2(y, x)) % 360, np.degrees(np.arctan2(z, np.hypot(x, y)))
 
 
+def mean_positions(ra: Array, dec: Array, group: Array, weight: Array) -> tuple[Array, Array]:
+    """Give each group's weighted mean direction, or NaN if none of its positions is known."""
+    vectors = np.where(np.isnan(ra + dec), 0, unit_vectors(ra, dec).T * weight)
+    total = np.column_stack([np.bincount(group, axis) for axis in vectors]).astype(float)
+    total[~total.any(axis=1)] = np.nan
+    return positions(total)
+
+
 def separation(ra: Array, dec: Array, other_ra: Array, other_dec: Array) -> Array:
     """Give the angle between positions."""
     chord = np.linalg.norm(unit_vectors(ra, dec) - unit_vectors(other_ra, other_dec), axis=-1)

@@ -10,6 +10,7 @@ from simgen.core.lightcurves import BLIND, FORCED, LIKELY_NEW, NOT_NEW, POSSIBLY
 from simgen.core.settings import Detection
 from simgen.table import Array, Table
 
+Arrays = tuple[Array, ...]
 _LEFT_OUT = 255
 
 
@@ -30,10 +31,10 @@ def detect(possible: LightCurves, seen: Array, detection: Detection) -> LightCur
     `new_source`, and for one first seen after an earlier image of its band, `sigma_best` and
     `sigma_worst`: its peak flux over the lowest and highest rms of the best earlier image.
     """
-    detections, first = _first_detections(possible, seen)
-    verdicts = _verdicts(possible, first, detection.threshold + detection.margin)
-    everywhere = detection.policy == "vast"
-    kind, offsets = _recorded(possible, seen, first, everywhere, detection.max_forced)
+    limit, everywhere = detection.threshold + detection.margin, detection.policy == "vast"
+    verdicts, detections, kind, offsets = _apply_rules(
+        possible, seen, limit, everywhere, detection.max_forced
+    )
     rows = slice(None) if offsets[-1] == len(kind) else np.flatnonzero(kind != _LEFT_OUT)
     return replace(
         possible,
@@ -47,113 +48,69 @@ def detect(possible: LightCurves, seen: Array, detection: Detection) -> LightCur
 
 def new_sources(possible: LightCurves, seen: Array, limit: float) -> Table:
     """Apply the new-source rule alone, as `detect` does. `limit` is threshold plus margin."""
-    return _verdicts(possible, _first_detections(possible, seen)[1], limit)
+    return _apply_rules(possible, seen, limit, True, 0)[0]
 
 
 def recorded(possible: LightCurves, seen: Array, everywhere: bool, max_forced: int) -> Array:
     """Apply a forced-fit policy alone, as `detect` does: mark the measurements that are kept."""
-    first = _first_detections(possible, seen)[1]
-    return _recorded(possible, seen, first, everywhere, max_forced)[0] != _LEFT_OUT
+    return _apply_rules(possible, seen, np.inf, everywhere, max_forced)[2] != _LEFT_OUT
 
 
-def _images(curves: LightCurves) -> tuple[Array, Array, Array]:
-    """Give each measurement's epoch, and each epoch's time and band number."""
-    epochs = curves.epochs
-    band = table.factorise(epochs.get("band", np.zeros(table.length(epochs))))[1]
-    return curves.measurements["epoch"], epochs["mjd"], band
+def _apply_rules(
+    possible: LightCurves, seen: Array, limit: float, everywhere: bool, max_forced: int
+) -> tuple[Table, Array, Array, Array]:
+    """Give the new-source columns, each source's detections, each row's kind, and new offsets.
 
-
-def _verdicts(possible: LightCurves, first: Array, limit: float) -> Table:
-    epochs, measured, images = possible.epochs, possible.measurements, _images(possible)
-    peak = measured.get("peak_flux", measured["flux"])
-    sigma_best, sigma_worst = np.full(len(first), np.nan), np.full(len(first), np.nan)
-    depths = epochs["rms_min"], epochs["rms_max"]
-    _significances(possible.offsets, first, peak, *images, *depths, sigma_best, sigma_worst)
-    verdict = np.full(len(possible), NOT_NEW, np.int8)
-    verdict[sigma_best > limit] = POSSIBLY_NEW
-    verdict[sigma_worst > limit] = LIKELY_NEW
-    return {"new_source": verdict, "sigma_best": sigma_best, "sigma_worst": sigma_worst}
-
-
-def _first_detections(possible: LightCurves, seen: Array) -> tuple[Array, Array]:
-    """Count each source's detections and find the row of its earliest, or -1."""
-    epoch, mjd = possible.measurements["epoch"], possible.epochs["mjd"]
-    count, first = np.zeros(len(possible), np.int32), np.full(len(possible), -1)
-    _find_first(possible.offsets, seen, epoch, mjd, count, first)
-    return count, first
+    The kind of a row that is not recorded is `_LEFT_OUT`, and the offsets are those of the rest.
+    """
+    epochs, measured, sources = possible.epochs, possible.measurements, len(possible)
+    unknown = np.zeros(table.length(epochs))
+    depths = epochs.get("rms_min", unknown), epochs.get("rms_max", unknown)
+    images = epochs["mjd"], table.factorise(epochs.get("band", unknown))[1], *depths
+    rows = measured["epoch"], measured.get("peak_flux", measured["flux"]), seen
+    detections, sigma = np.zeros(sources, np.int32), np.full((2, sources), np.nan)
+    kind, offsets = np.full(len(seen), _LEFT_OUT, np.uint8), np.zeros(sources + 1, np.int64)
+    found = detections, sigma, kind, offsets
+    _follow(possible.offsets, rows, images, everywhere, max_forced, found)
+    verdict = np.full(sources, NOT_NEW, np.int8)
+    verdict[sigma[0] > limit] = POSSIBLY_NEW
+    verdict[sigma[1] > limit] = LIKELY_NEW
+    verdicts = {"new_source": verdict, "sigma_best": sigma[0], "sigma_worst": sigma[1]}
+    return verdicts, detections, kind, offsets
 
 
 @loop
-def _find_first(
-    offsets: Array, seen: Array, epoch: Array, mjd: Array, count: Array, first: Array
+def _follow(
+    offsets: Array, rows: Arrays, images: Arrays, everywhere: bool, max_forced: int, found: Arrays
 ) -> None:
-    for source in range(len(count)):
-        earliest, total = np.inf, 0
-        for row in range(np.uint64(offsets[source]), np.uint64(offsets[source + 1])):
+    """Find each source's earliest detection, judge it against earlier images, and follow it up."""
+    (epoch, peak, seen), (mjd, band, rms_min, rms_max) = rows, images
+    detections, sigma, kind, kept_offsets = found
+    kept = 0
+    for source in range(len(detections)):
+        start, stop = np.uint64(offsets[source]), np.uint64(offsets[source + 1])
+        first, discovery, total = start, np.inf, 0
+        for row in range(start, stop):
             if seen[row]:
                 total += 1
-                if mjd[epoch[row]] < earliest:
-                    earliest, first[source] = mjd[epoch[row]], row
-        count[source] = total
-
-
-@loop
-def _significances(
-    offsets: Array,
-    first: Array,
-    peak: Array,
-    epoch: Array,
-    mjd: Array,
-    band: Array,
-    rms_min: Array,
-    rms_max: Array,
-    best: Array,
-    worst: Array,
-) -> None:
-    for source, trigger in enumerate(first):
+                if mjd[epoch[row]] < discovery:
+                    first, discovery = row, mjd[epoch[row]]
         low = high = np.inf
-        for row in range(offsets[source], trigger):
-            image, now = epoch[row], epoch[trigger]
-            earlier = band[image] == band[now] and mjd[image] < mjd[now]
+        for row in range(start, first):
+            image = epoch[row]
+            earlier = band[image] == band[epoch[first]] and mjd[image] < discovery
             if earlier and (rms_min[image], rms_max[image]) < (low, high):
                 low, high = rms_min[image], rms_max[image]
         if low < np.inf:
-            best[source], worst[source] = peak[trigger] / low, peak[trigger] / high
-
-
-def _recorded(
-    possible: LightCurves, seen: Array, first: Array, everywhere: bool, max_forced: int
-) -> tuple[Array, Array]:
-    """Give each row's kind, or `_LEFT_OUT`, and the offsets of those that are recorded."""
-    filled = np.full(len(seen), _LEFT_OUT, np.uint8), np.zeros(len(possible) + 1, np.int64)
-    _record(possible.offsets, seen, first, *_images(possible), everywhere, max_forced, *filled)
-    return filled
-
-
-@loop
-def _record(
-    offsets: Array,
-    seen: Array,
-    first: Array,
-    epoch: Array,
-    mjd: Array,
-    band: Array,
-    force_everywhere: bool,
-    max_forced: int,
-    kind: Array,
-    kept_offsets: Array,
-) -> None:
-    kept = 0
-    for source, trigger in enumerate(first):
-        if trigger >= 0:
-            discovery, misses, current_band = mjd[epoch[trigger]], 0, -1
-            for row in range(np.uint64(offsets[source]), np.uint64(offsets[source + 1])):
-                if seen[row] or band[epoch[row]] != current_band:
-                    misses, current_band = 0, band[epoch[row]]
-                if not (seen[row] or force_everywhere):
-                    if mjd[epoch[row]] <= discovery or misses >= max_forced:
-                        continue
-                    misses += 1
-                kind[row] = BLIND if seen[row] else FORCED
-                kept += 1
-        kept_offsets[source + 1] = kept
+            sigma[0, source], sigma[1, source] = peak[first] / low, peak[first] / high
+        misses, current_band = 0, -1
+        for row in range(start, stop if total else start):
+            if seen[row] or band[epoch[row]] != current_band:
+                misses, current_band = 0, band[epoch[row]]
+            if not (seen[row] or everywhere):
+                if mjd[epoch[row]] <= discovery or misses >= max_forced:
+                    continue
+                misses += 1
+            kind[row] = BLIND if seen[row] else FORCED
+            kept += 1
+        detections[source], kept_offsets[source + 1] = total, kept

@@ -152,12 +152,8 @@ def require_other_sky(curves: LightCurves, stored: LightCurves, name: str) -> No
     require_like_names(named_like(curves, stored), stored, name)
     if "ra" in curves.sources and "ra" in stored.sources:
         new, old = (table.take(c.sources, np.isfinite(c.sources["ra"])) for c in (curves, stored))
-        if (
-            np.mean(
-                association.match(new["ra"], new["dec"], old["ra"], old["dec"], _SAME_SOURCE) >= 0
-            )
-            < 0.1
-        ):
+        on = association.match(new["ra"], new["dec"], old["ra"], old["dec"], _SAME_SOURCE)
+        if np.mean(on >= 0) < 0.1:
             return
     raise other_ids(name)
 
@@ -286,9 +282,6 @@ def _merged(sources: Table, firsts: Array, source: Array, counts: Array) -> Tabl
     merged = table.take(sources, firsts)
     _, example, group = np.unique(sources["group"], return_index=True, return_inverse=True)
     if "ra" in sources:
-        where = association.unit_vectors(sources["ra"], sources["dec"]).T
-        where = where * np.maximum(counts, 1e-9)
-        total = np.column_stack([np.bincount(source, np.nan_to_num(axis)) for axis in where])
-        total[~total.any(axis=1)] = np.nan
-        merged["ra"], merged["dec"] = association.positions(total)
+        places, weight = (sources["ra"], sources["dec"]), np.maximum(counts, 1e-9)
+        merged["ra"], merged["dec"] = association.mean_positions(*places, source, weight)
     return merged | {"group": association.source_groups(merged, source, source[example[group]])}

@@ -8,7 +8,7 @@ earlier one read.
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -27,18 +27,19 @@ class _Call:
     """What a call has read, and the existing files and folders that it means to replace."""
 
     read: set[Path] = field(default_factory=set)
-    to_replace: dict[Identity, Path] = field(default_factory=dict)
-    around: dict[Identity, Path] = field(default_factory=dict)  # The folders that hold those.
+    to_replace: dict[Path, list[Identity]] = field(default_factory=dict)
 
-    def check(self, inputs: Iterable[Path]) -> None:
-        for path in inputs if self.to_replace else ():
-            lineage = _inodes_up_to_root(path)
-            outputs = [self.to_replace[key] for key in lineage if key in self.to_replace]
-            if outputs:
-                holds = "is" if lineage[0] in self.to_replace else f"holds {path}, which is"
-                raise _lost(outputs[0], f"{holds} also an input")
-            if lineage and lineage[0] in self.around:
-                raise _lost(self.around[lineage[0]], f"is part of the input {path}")
+    def check(self, inputs: Iterable[Path], outputs: Collection[Path]) -> None:
+        """Refuse an output that is one of the inputs, holds one, or lies within one."""
+        for path in inputs if outputs else ():
+            own = _inodes_up_to_root(path)
+            for output in outputs if own else ():
+                theirs = self.to_replace[output]
+                if theirs[0] in own:
+                    holds = "is" if theirs[0] == own[0] else f"holds {path}, which is"
+                    raise _lost(output, f"{holds} also an input")
+                if own[0] in theirs:
+                    raise _lost(output, f"is part of the input {path}")
 
 
 _CALL: ContextVar[_Call | None] = ContextVar("call", default=None)
@@ -65,7 +66,7 @@ def note_inputs(*paths: str | os.PathLike[str]) -> None:
     if call := _CALL.get():
         new = {Path(path).absolute() for path in paths} - call.read
         call.read |= new
-        call.check(new)
+        call.check(new, call.to_replace)
 
 
 def expand(inputs: Any) -> list[Any]:
@@ -92,23 +93,16 @@ def with_inputs(function: Callable[..., Value], *args: object) -> tuple[Value, s
 def claim(outputs: Iterable[Path]) -> None:
     """Refuse to replace these if the call has read them, and refuse to read them from now on."""
     if call := _CALL.get():
-        before = len(call.to_replace)
-        for output in outputs:
-            if lineage := _inodes_up_to_root(output):
-                call.to_replace[lineage[0]] = output
-                call.around |= dict.fromkeys(lineage[1:], output)
-        if len(call.to_replace) > before:
-            call.check(call.read)
+        found = {output: inodes for output in outputs if (inodes := _inodes_up_to_root(output))}
+        call.to_replace |= found
+        call.check(call.read, found)
 
 
 def release(outputs: Iterable[Path]) -> None:
     """Forget outputs that are about to be replaced, since new files may reuse their inodes."""
     if call := _CALL.get():
-        gone = set(outputs)
-        call.to_replace = {
-            key: output for key, output in call.to_replace.items() if output not in gone
-        }
-        call.around = {key: output for key, output in call.around.items() if output not in gone}
+        for output in outputs:
+            call.to_replace.pop(output, None)
 
 
 def _inodes_up_to_root(path: Path) -> list[Identity]:

@@ -13,6 +13,7 @@ from simgen.core.photometry import flux_of, named_filter
 from simgen.core.seeds import power_law
 from simgen.core.settings import Component, Mix
 from simgen.core.table_arguments import located
+from simgen.io.recipe import find_recipe, read_toml, validate
 from simgen.sources.families import Family, modulates
 from simgen.sources.registry import choose_families, family_name, is_physical, parameters_of
 from simgen.sources.survey import YEAR
@@ -50,8 +51,6 @@ class _File:
 def read_mix(mix: Mix, folder: Path = Path()) -> tuple[Component, ...]:
     """Give a mix's components, from its recipe if it names one, with their files in `folder`."""
     if isinstance(mix, str):
-        from simgen.io.recipe import find_recipe, read_toml, validate
-
         path = find_recipe(folder / mix if (folder / mix).is_file() else mix)
         content = read_toml(path)
         if not (found := content.get("population", content).get("mix")):

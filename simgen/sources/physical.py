@@ -57,7 +57,7 @@ def random_walk(
     from simgen.sources.processes import walk
 
     sigma = sigma_mag / MAGNITUDES_PER_E_FOLD * frequency_ratio(frequency, reference) ** sigma_index
-    return np.exp(sigma * walk(t / duration, np.asarray(phase)))
+    return np.exp(sigma * walk(t / duration, phase))
 
 
 @physical(
@@ -80,12 +80,12 @@ def refractive(
     """
     from simgen.sources.processes import smooth
 
-    ratio, draw = frequency_ratio(frequency, reference), np.asarray(phase)
+    ratio = frequency_ratio(frequency, reference)
     # A blend of the two nearest octaves of time scale keeps neighbouring bands correlated.
     octave, part = np.divmod(-2.2 * np.log2(ratio), 1)
-    screen = np.sqrt(1 - part) * smooth(t / duration / 2**octave, draw, octave)
+    screen = np.sqrt(1 - part) * smooth(t / duration / 2**octave, phase, octave)
     if np.any(part):
-        screen += np.sqrt(part) * smooth(t / duration / 2 ** (octave + 1), draw, octave + 1)
+        screen += np.sqrt(part) * smooth(t / duration / 2 ** (octave + 1), phase, octave + 1)
     variance = np.log1p((modulation * ratio ** (17 / 30)) ** 2)
     return np.exp(np.sqrt(variance) * screen - variance / 2)
 
@@ -111,7 +111,7 @@ def diffractive(
     from simgen.sources.processes import smooth
 
     ratio = frequency_ratio(frequency, reference)
-    screen = smooth(t / (duration * ratio**1.2), np.asarray(phase), np.rint(1e3 * np.log(ratio)))
+    screen = smooth(t / (duration * ratio**1.2), phase, np.rint(1e3 * np.log(ratio)))
     # The cube root of a gamma variate is very nearly Gaussian (Wilson and Hilferty 1931).
     variance = 1 / (9 * (1 + (scintles - 1) * ratio**-4.4))
     return np.maximum(1 - variance + np.sqrt(variance) * screen, 0) ** 3
@@ -151,7 +151,7 @@ def flare_star(
     given = phase, duration * flare_rate, energy_slope, energy_range
     hot = np.greater(temperature, 0)
     colour = black_body(frequency, reference, np.where(hot, temperature, 1e4))
-    return flares(t * flare_rate, *map(np.asarray, given)) * np.where(hot, colour, 1)
+    return flares(t * flare_rate, *given) * np.where(hot, colour, 1)
 
 
 @physical(

@@ -6,6 +6,7 @@ fixed lattice, so any survey, block or worker sees the same curve.
 
 import math
 from collections.abc import Callable
+from functools import wraps
 from statistics import NormalDist
 
 import numpy as np
@@ -29,38 +30,22 @@ _FLARE_TAIL = 16.0  # Time scales after which a flare is taken to be over.
 _SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1))
 
 
+def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Compile a function of flat arrays, so that it takes any arrays that broadcast together."""
+    compiled = kernel(function)
+
+    @wraps(function)
+    def broadcast(*given: Array) -> Array:
+        shape = np.broadcast_shapes(*map(np.shape, given))
+        whole = (v if np.shape(v) == shape else np.broadcast_to(v, shape) for v in given)
+        return compiled(*(np.require(v, float, "CW").ravel() for v in whole)).reshape(shape)
+
+    return broadcast
+
+
+@_elementwise
 def sine(turns: Array) -> Array:
     """Give sin(2 pi turns), ten times as fast as NumPy does in double precision."""
-    return _sine(np.asarray(turns, float).ravel()).reshape(np.shape(turns))
-
-
-def walk(time: Array, phase: Array) -> Array:
-    """Give a Gaussian process of unit variance whose autocorrelation is exp(-|lag|)."""
-    return _everywhere(_walk, time, phase)
-
-
-def smooth(time: Array, phase: Array, layer: Array) -> Array:
-    """Give one whose autocorrelation is exp(-lag^2). Each whole `layer` is independent."""
-    return _everywhere(_smooth, time, phase, layer)
-
-
-def flares(time: Array, phase: Array, duration: Array, slope: Array, spread: Array) -> Array:
-    """Add up flares that start at random, at a mean rate of one in each unit of time.
-
-    Their energies E run from 1 / `spread` to 1, with dN/dE proportional to E^`slope`. Each rises
-    at once to E^(2/3), and decays on the time scale `duration` E^(1/3).
-    """
-    return _everywhere(_flares, time, phase, duration, slope, spread)
-
-
-def _everywhere(function: Callable[..., Array], *arguments: Array) -> Array:
-    shape = np.broadcast_shapes(*map(np.shape, arguments))
-    flat = (np.broadcast_to(values, shape).astype(float, order="C").ravel() for values in arguments)
-    return function(*flat).reshape(shape)
-
-
-@kernel
-def _sine(turns: Array) -> Array:
     values = np.empty(len(turns))
     for i in range(len(turns)):
         rest = turns[i] - np.rint(turns[i])
@@ -96,9 +81,12 @@ def _uniform(key: np.uint64, place: int) -> float:
     return float(_hash(key, place) >> np.uint64(11)) / 2.0**53
 
 
-@kernel
-def _walk(time: Array, phase: Array) -> Array:
-    """Halve the stretch that holds each instant, drawing its middle given its two ends."""
+@_elementwise
+def walk(time: Array, phase: Array) -> Array:
+    """Give a Gaussian process of unit variance whose autocorrelation is exp(-|lag|).
+
+    The stretch that holds each instant is halved 20 times, drawing its middle given its two ends.
+    """
     values = np.empty(len(time))
     for i in range(len(time)):
         key, place = _key(phase[i]), time[i] / _ANCHORS * 2**_LEVELS
@@ -115,9 +103,12 @@ def _walk(time: Array, phase: Array) -> Array:
     return values
 
 
-@kernel
-def _smooth(time: Array, phase: Array, layer: Array) -> Array:
-    """Blur white noise, given at every half unit of time, with a Gaussian."""
+@_elementwise
+def smooth(time: Array, phase: Array, layer: Array) -> Array:
+    """Give a Gaussian process of unit variance whose autocorrelation is exp(-lag^2).
+
+    It is white noise at each half unit of time, blurred. Each whole `layer` is independent.
+    """
     values = np.empty(len(time))
     for i in range(len(time)):
         key, place = _hash(_key(phase[i]), int(layer[i])), 2 * time[i]
@@ -128,15 +119,19 @@ def _smooth(time: Array, phase: Array, layer: Array) -> Array:
     return values
 
 
-@kernel
-def _flares(time: Array, phase: Array, duration: Array, slope: Array, spread: Array) -> Array:
-    """Look back through whole units of time, in each of which the waits are exponential."""
+@_elementwise
+def flares(time: Array, phase: Array, duration: Array, slope: Array, spread: Array) -> Array:
+    """Add up flares that start at random, at a mean rate of one in each unit of time.
+
+    Their energies E run from 1 / `spread` to 1, with dN/dE proportional to E^`slope`. Each rises
+    at once to E^(2/3), and decays on the time scale `duration` E^(1/3).
+    """
     values = np.zeros(len(time))
     for i in range(len(time)):
         source, now, index, span = _key(phase[i]), time[i], slope[i] + 1, np.log(spread[i])
         earliest = now - _FLARE_TAIL * duration[i]
         for cell in range(int(np.floor(earliest)), int(np.floor(now)) + 1):
-            key, start, number = _hash(source, cell), float(cell), 0
+            key, start, number = _hash(source, cell), float(cell), 0  # Waits are exponential.
             while (start := start - np.log1p(-_uniform(key, number))) <= min(cell + 1, now):
                 share, number = _uniform(key, number + 1), number + 2
                 if start > earliest:

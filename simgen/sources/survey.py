@@ -18,6 +18,7 @@ from simgen.core.seeds import stream
 from simgen.core.settings import MAX_IMAGES, Detection, Grid, Noise, Population, Stable, Survey
 from simgen.core.settings_base import Floats, refuse_changes
 from simgen.core.table_arguments import column_pairs, located
+from simgen.io.recipe import find_recipe, read_toml, validate
 from simgen.pipeline.association import separation
 from simgen.runtime.output import PathLike
 from simgen.table import Array, Table
@@ -67,8 +68,6 @@ def read_survey(recipe: PathLike) -> Observing:
     >>> ztf.survey.filters, ztf.survey.depth, ztf.detection.threshold
     (('zr', 'zg'), (20.6, 20.8), 5.0)
     """
-    from simgen.io.recipe import find_recipe, read_toml, validate
-
     path = find_recipe(recipe)
     content = read_toml(path)
     if "survey" not in content:
@@ -83,8 +82,6 @@ def fluxes_for(recipe: PathLike, kind: type[Grid | Population | Stable]) -> dict
     They are those in the recipe's table of that name. Where it states no range, the default one
     keeps its signal-to-noise ratio: it is multiplied by (median rms of the survey) / 20 mJy.
     """
-    from simgen.io.recipe import find_recipe, read_toml, validate
-
     path = find_recipe(recipe)
     factor = np.median(epoch_table(read_survey(path).survey)["rms"]) / Survey.rms
     scaled = {"min_flux": kind.min_flux * factor, "max_flux": kind.max_flux * factor}

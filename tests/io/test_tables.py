@@ -227,6 +227,13 @@ def test_a_journal_s_table_reads_back(tmp_path, extension):
     np.testing.assert_allclose(table.numbers("flux", "mJy"), [1.25e-4, np.nan] * 2)
 
 
+@pytest.mark.parametrize("extension", [*FORMATS, "vot", "mrt"])
+def test_integers_of_every_width_read_back(tmp_path, extension):
+    rows = {kind: np.array([0, 127], kind) for kind in ("int8", "uint16", "uint32", "int64")}
+    write_table(rows, path := tmp_path / f"a.{extension}")
+    assert [read_table(path).numbers(kind).tolist() for kind in rows] == [[0, 127]] * 4
+
+
 def test_text_in_latex_stays_text(tmp_path):
     write_table({"source_id": [r"A&B \input{x}"], "max_flux": [0.5]}, tmp_path / "a.tex")
     text = (tmp_path / "a.tex").read_text()

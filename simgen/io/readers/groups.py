@@ -80,11 +80,8 @@ def _mean_positions(curves: LightCurves) -> tuple[Array, Array]:
     odd = np.flatnonzero(~(np.abs(mean_ra - ra[starts]) + np.abs(mean_dec - dec[starts]) < 0.01))
     if len(odd):
         some = curves.select(odd)
-        vectors = association.unit_vectors(some.measurements["ra"], some.measurements["dec"])
-        vectors[np.isnan(vectors).any(axis=1)] = 0
-        total = np.add.reduceat(vectors, some.offsets[:-1])
-        total[~total.any(axis=1)] = np.nan
-        mean_ra[odd], mean_dec[odd] = association.positions(total)
+        places = some.measurements["ra"], some.measurements["dec"]
+        mean_ra[odd], mean_dec[odd] = association.mean_positions(*places, some.owner, np.ones(1))
         off = association.separation(ra[starts[odd]], dec[starts[odd]], mean_ra[odd], mean_dec[odd])
         if (off > association.ASTRAY).sum() > 0.02 * len(curves):
             name = some.sources["source_id"][np.nanargmax(off)]

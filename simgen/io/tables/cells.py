@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from dateutil import parser
+from erfa import cal2jd, leap_seconds
 
 from simgen.table import Array
 
@@ -150,8 +152,6 @@ def timestamps_to_mjd(times: pa.Array) -> Array:
 
 def tai_to_utc(mjd: Array) -> Array:
     """Take the leap seconds off MJDs in TAI: 37 since 2017."""
-    from erfa import cal2jd, leap_seconds
-
     steps = leap_seconds.get()
     starts = cal2jd(steps["year"], steps["month"], 1)[1] + steps["tai_utc"] / 86400
     late = mjd.min(initial=np.inf) >= starts[-1]  # As is usual, which saves the search.
@@ -184,8 +184,6 @@ def _day_comes_first(texts: list[str | None]) -> bool:
 
 
 def _mjd(text: str, day_first: bool) -> float:
-    from dateutil import parser
-
     if decimal := _DECIMAL_DAY.fullmatch(text):
         before, fraction, after = (part for part in decimal.groups() if part is not None)
         return _mjd(before + after, day_first) + float(f"0.{fraction}")

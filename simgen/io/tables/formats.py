@@ -2,6 +2,7 @@
 
 import json
 import re
+import sqlite3
 import warnings
 from collections.abc import Callable
 from contextlib import closing
@@ -10,11 +11,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from simgen.core.errors import InputError
+from simgen.io import hdf5
 from simgen.io.formats import check_header
+from simgen.io.tables.delimited import read_bytes, split_text, without_keywords
 from simgen.io.tables.parquet_parts import as_dataset, is_parquet_folder, parts_in
 from simgen.io.tables.stored import (
     Stored,
@@ -47,7 +52,9 @@ def open_stored(path: Path, bare: str | None = None) -> Stored:
         if b"<VOTABLE" in start:
             return _votable(path)
         reader = next((r for magic, r in _READERS.items() if start.startswith(magic)), None)
-        return reader(path) if reader else _text(path, bare)
+        return (
+            reader(path) if reader else split_text(without_keywords(read_bytes(path)), path, bare)
+        )
     except (InputError, PermissionError):
         raise
     except (OSError, ValueError, TypeError, KeyError, EOFError) as error:
@@ -64,8 +71,6 @@ def is_sqlite(path: Path) -> bool:
 
 def from_query(path: Path, query: str) -> Stored:
     """Hold the rows that a query selects from an SQLite database."""
-    import sqlite3
-
     note_inputs(path)
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
@@ -98,17 +103,9 @@ def _ours(stored: Stored, provenance: str | bytes | None, path: Path) -> Stored:
     return stored
 
 
-def _text(path: Path, bare: str | None) -> Stored:
-    from simgen.io.tables.delimited import read_bytes, split_text, without_keywords
-
-    return split_text(without_keywords(read_bytes(path)), path, bare)
-
-
 def _ecsv(path: Path) -> Stored:
     """Leave the rows to pyarrow, which is many times faster than astropy."""
     from astropy.table.meta import YamlParseError, get_header_from_yaml
-
-    from simgen.io.tables.delimited import read_bytes, split_text
 
     content = read_bytes(path)
     comments = _COMMENTS.match(content)[0]  # type: ignore[index]
@@ -126,8 +123,6 @@ def _ecsv(path: Path) -> Stored:
 
 
 def _parquet(path: Path) -> Stored:
-    import pyarrow.parquet as pq
-
     file = pq.ParquetFile(path)
     schema, notes = file.schema_arrow, file.schema_arrow.metadata or {}
     if b"table_meta_yaml" in notes:
@@ -202,10 +197,6 @@ def _require_one(path: Path, columns: list[list[str]]) -> None:
 
 def _hdf5(path: Path) -> Stored:
     """Read a file's one table: a compound dataset, or a group of equally long datasets."""
-    import h5py
-
-    from simgen.io import hdf5
-
     with h5py.File(path, "r") as file:
         nodes = [file]
         file.visititems(lambda _, node: nodes.append(node))

@@ -1,5 +1,6 @@
 """Tables written in the format that their name says, whole or a block at a time."""
 
+import csv
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -10,10 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
 
 from simgen.core.errors import InputError
 from simgen.core.results import plain
 from simgen.core.settings_base import in_unit
+from simgen.io import hdf5
 from simgen.io.formats import header
 from simgen.runtime.output import PathLike, check_output, staged
 from simgen.table import UNITS, Array, Table, concatenate
@@ -120,10 +124,6 @@ def _without_formulas(values: Array) -> pa.Array:
 
 @contextmanager
 def _csv(path: Path, first: Table, meta: dict[str, Any]) -> Iterator[Append]:
-    import csv
-
-    import pyarrow.csv
-
     with path.open("w", encoding="utf-8", newline="") as text:
         csv.writer(text, lineterminator="\n").writerow(
             _without_formulas(np.array(list(first))).to_pylist()
@@ -139,8 +139,6 @@ def _csv(path: Path, first: Table, meta: dict[str, Any]) -> Iterator[Append]:
 
 @contextmanager
 def _ecsv(path: Path, first: Table, meta: dict[str, Any]) -> Iterator[Append]:
-    import pyarrow.csv
-
     def described(name: str, values: Array) -> str:
         kind = "string" if values.dtype.kind == "U" else values.dtype.name
         unit = {"unit": UNITS[name]} if name in UNITS else {}
@@ -163,8 +161,6 @@ def _ecsv(path: Path, first: Table, meta: dict[str, Any]) -> Iterator[Append]:
 
 @contextmanager
 def _parquet(path: Path, first: Table, meta: dict[str, Any]) -> Iterator[Append]:
-    import pyarrow.parquet as pq
-
     fields = [
         f.with_metadata({"unit": UNITS[f.name]}) if f.name in UNITS else f
         for f in pa.table(first).schema
@@ -177,10 +173,14 @@ def _parquet(path: Path, first: Table, meta: dict[str, Any]) -> Iterator[Append]
 
 @contextmanager
 def _hdf5(path: Path, first: Table, meta: dict[str, Any]) -> Iterator[Append]:
-    from simgen.io import hdf5
-
     with hdf5.create(path, "table", meta) as file:
         yield lambda block: hdf5.append_table(file, "table", block)
+
+
+def _widened(values: Array) -> Array:
+    """Give integers as int32 or int64: FITS and VOTable have no int8, and no unsigned ones."""
+    wide = np.int64 if values.itemsize > 2 else np.int32
+    return values.astype(wide) if values.dtype.kind in "iu" else values
 
 
 @contextmanager
@@ -189,11 +189,7 @@ def _fits(path: Path, first: Table, meta: dict[str, Any]) -> Iterator[Append]:
     from astropy.io import fits
 
     def stored(values: Array) -> Array:
-        if values.dtype.kind == "U":
-            return np.strings.encode(values, "utf-8")
-        if values.dtype.kind in "iu":  # FITS has no signed bytes, and no wider unsigned types.
-            return values.astype(np.int64 if values.itemsize > 2 else np.int32)
-        return values
+        return np.strings.encode(values, "utf-8") if values.dtype.kind == "U" else _widened(values)
 
     kinds = {name: stored(values[:0]).dtype for name, values in first.items()}
     lengths = []
@@ -236,7 +232,7 @@ def _by_astropy(form: str, path: Path, first: Table, meta: dict[str, Any]) -> It
             name = name.translate(_LATEX)
             values = np.array([v.translate(_LATEX) if isinstance(v, str) else v for v in values])
         values = values.astype(int) if values.dtype == bool and form == "ascii.mrt" else values
-        rows[name] = astropy.table.MaskedColumn(values, mask=blank, unit=unit)
+        rows[name] = astropy.table.MaskedColumn(_widened(values), mask=blank, unit=unit)
     rows.write(path, format=form, overwrite=True)
 
 

@@ -18,7 +18,7 @@ from simgen.core.lightcurves import FORCED, NOT_NEW, LightCurves, offsets_of
 from simgen.core.results import plain
 from simgen.core.settings import Detection
 from simgen.io.curves import write_curves
-from simgen.pipeline.association import associate, positions, unit_vectors
+from simgen.pipeline.association import associate, mean_positions
 from simgen.pipeline.detection import detect
 from simgen.pipeline.merging import merged
 from simgen.radio.extraction.epochs import in_bands, left_out, refuse_twins
@@ -224,10 +224,8 @@ def _sources(blind: Table, halo: Array) -> Table:
 
     It is `resolved` if its mean `halo` is over both 5% of its flux and twice the rms.
     """
-    weight = (blind["flux"] / blind["local_rms"])[:, np.newaxis] ** 2
-    sums = np.zeros((blind["source"].max(initial=-1) + 1, 3))
-    np.add.at(sums, blind["source"], weight * unit_vectors(blind["ra"], blind["dec"]))
-    ra, dec = positions(sums)
+    weight = (blind["flux"] / blind["local_rms"]) ** 2
+    ra, dec = mean_positions(blind["ra"], blind["dec"], blind["source"], weight)
     allowed = np.maximum(0.05 * blind["flux"], 2 * blind["local_rms"])
     return {
         "source_id": np.arange(len(ra)),

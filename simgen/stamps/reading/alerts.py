@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import fastavro
 import numpy as np
+import pyarrow.parquet as pq
 
 from simgen.core.errors import InputError
 from simgen.stamps.reading.pixels import window
@@ -48,8 +50,6 @@ class _Messages:
         self._readers: dict[bytes, tuple[io.BytesIO, Iterator[Any], bytes]] = {}
 
     def records(self, message: bytes) -> Iterator[Any]:
-        import fastavro
-
         # A marker of the file's own ends its header and each of its blocks.
         marker = message[-_AVRO_MARKER:]
         header, _, body = message.partition(marker)
@@ -68,8 +68,6 @@ class _Messages:
 
 
 def _records(item: Any, messages: _Messages) -> Iterator[Any]:
-    import fastavro
-
     if isinstance(item, Mapping):
         yield item
     elif hasattr(item, "to_pylist"):
@@ -77,8 +75,6 @@ def _records(item: Any, messages: _Messages) -> Iterator[Any]:
     elif hasattr(item, "to_dict"):
         yield from item.to_dict("records")
     elif isinstance(item, Path) and item.suffix.lower() == ".parquet":
-        import pyarrow.parquet as pq
-
         with pq.ParquetFile(item) as stored:
             wanted = ["candid", "objectId", "candidate", "diaSource", *map(_field, CHANNELS)]
             for batch in stored.iter_batches(256, columns=wanted):
