@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Arrays = tuple[Array, ...]
 Table = dict[str, Array]
 Column = TypeVar("Column", bound=Any)  # An array, or anything that is indexed as one.
 

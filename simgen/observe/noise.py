@@ -5,7 +5,7 @@ import numpy as np
 from simgen import table
 from simgen.core.compiled import kernel
 from simgen.core.settings import Noise, Survey
-from simgen.table import Array, Table
+from simgen.table import Array, Arrays, Table
 
 # A failed fit loses up to this share of the flux, and this share of them quote a large error.
 _MOST_LOST, _ADMITTED_FAILURES = 0.5, 0.5
@@ -71,22 +71,10 @@ def measure(
     # The variance from photons, over rms x flux.
     gamma = epochs.get("gamma")
     photons = np.zeros(len(gain)) if gamma is None else (0.04 - gamma) / np.sqrt(gamma)
-    epoch, flux_err, seen = _measure(
-        measured,
-        flux,
-        curve,
-        first_image,
-        place,
-        depth,
-        fraction,
-        epochs["rms_min"],
-        epochs["rms_max"],
-        gain,
-        photons,
-        float(noise.error_scale),
-        float(noise.quoted_fraction),
-        float(threshold),
-    )
+    of_sources = curve, first_image, place, depth, fraction
+    of_images = epochs["rms_min"], epochs["rms_max"], gain, photons
+    rules = float(noise.error_scale), float(noise.quoted_fraction), float(threshold)
+    epoch, flux_err, seen = _measure(measured, flux, of_sources, of_images, rules)
     if noise.failed_fraction:
         luck = rng.random(len(measured))
         failed = np.flatnonzero(luck < noise.failed_fraction)
@@ -123,22 +111,12 @@ def _standard_normal(rng: np.random.Generator, size: int) -> Array:
 
 @kernel
 def _measure(
-    deviates: Array,
-    flux: Array,
-    curve: Array,
-    first_image: Array,
-    place: Array,
-    depth: Array,
-    fraction: Array,
-    rms_min: Array,
-    rms_max: Array,
-    gain: Array,
-    photons: Array,
-    error_scale: float,
-    quoted_fraction: float,
-    threshold: float,
-) -> tuple[Array, Array, Array]:
-    """Turn `deviates` into measured fluxes in place."""
+    deviates: Array, flux: Array, of_sources: Arrays, of_images: Arrays, rules: tuple[float, ...]
+) -> Arrays:
+    """Turn `deviates` into measured fluxes in place; give their epochs, errors and detections."""
+    curve, first_image, place, depth, fraction = of_sources
+    rms_min, rms_max, gain, photons = of_images
+    error_scale, quoted_fraction, threshold = rules
     size, images = len(deviates), flux.shape[1]
     epoch, flux_err, seen = np.empty(size, np.int32), np.empty(size), np.empty(size, np.bool_)
     rms, signal, excess, shot = np.empty((4, _CHUNK + images))

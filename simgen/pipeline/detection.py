@@ -8,9 +8,8 @@ from simgen import table
 from simgen.core.compiled import loop
 from simgen.core.lightcurves import BLIND, FORCED, LIKELY_NEW, NOT_NEW, POSSIBLY_NEW, LightCurves
 from simgen.core.settings import Detection
-from simgen.table import Array, Table
+from simgen.table import Array, Arrays, Table
 
-Arrays = tuple[Array, ...]
 _LEFT_OUT = 255
 
 

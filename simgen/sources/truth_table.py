@@ -16,20 +16,7 @@ from simgen.sources.registry import family_name, is_physical, parameters_of
 from simgen.table import UNITS, Table
 
 _LATEST_EVENT = 40_000
-_ALSO_KNOWN = (
-    "type",
-    "peak_flux",
-    "quiescent_flux",
-    "id",
-    "name",
-    "group",
-    "field",
-    "note",
-    "comment",
-    "survey",
-    "peak_mag",
-    "quiescent_mag",
-)
+_HARMLESS = ("id", "name", "type", "group", "field", "note", "comment", "survey")
 
 
 def read_user_truth(
@@ -68,7 +55,7 @@ def read_user_truth(
     if np.any(columns.get("t0", 0) > _LATEST_EVENT):
         raise InputError(f"{path}: t0 is in days from the first epoch, and these look like MJDs.")
     lacking = {p for name in used for p in parameters_of(families[name])} - columns.keys()
-    known = {given.find(name) for name in (*columns, *_ALSO_KNOWN)}
+    known = given.used | set(map(given.find, (*_HARMLESS, "peak_mag", "quiescent_mag")))
     if lacking and (strange := set(given.names) - known):
         raise InputError(
             f"{path} has the unknown column '{min(strange)}' and lacks '{min(lacking)}'; "

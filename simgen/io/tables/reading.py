@@ -91,6 +91,8 @@ class InputTable:
         The provenance, if `write_table` wrote the file in a format that holds it.
     stored
         The columns as they are stored.
+    used
+        The columns whose values have been asked for.
     """
 
     def __init__(self, stored: Stored, path: PathLike) -> None:
@@ -98,7 +100,7 @@ class InputTable:
         # astropy writes a mask as a column of its own, even where it doesn't say so.
         self._masks = {f"{name}.mask" for name in stored.names} & set(stored.names)
         self.names = [name for name in stored.names if name not in self._masks]
-        self.stored = stored
+        self.stored, self.used = stored, set[str]()
         self._units = dict(stored.units)
         self._by_key: dict[str, list[str]] = {}
         stems: dict[str, list[str]] = {}
@@ -379,6 +381,7 @@ class InputTable:
         return values if time_format == "mjd" else values / in_a_day + zero
 
     def _read(self, index: int) -> Column:
+        self.used.add(self.stored.names[index])
         try:
             return self.stored.load(index)
         except (OSError, pa.ArrowException) as error:

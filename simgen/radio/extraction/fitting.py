@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from simgen.core.compiled import kernel
 from simgen.radio.images.beam import box
-from simgen.table import Array
+from simgen.table import Array, Arrays
 
 _HALF_POWER = np.log(2)
 _REACH = 5.0  # Pixels count out to where the beam is exp(-5).
@@ -31,10 +31,7 @@ def fit_blind(
 ) -> Array:
     """Fit the place and height of each peak, to the pixels `floor` or more over `background`."""
     sources = np.column_stack([x, y, data[y, x] - background]).astype(float)
-    owner, other = _pairs(sources, sources, forms)
-    owner, other = owner[owner != other], other[owner != other]
-    bounds = np.searchsorted(owner, np.arange(len(sources) + 1))
-    _fit_all(data, sources, background, floor, forms, sources, bounds, other, True)
+    _fit_all(data, sources, (background, floor, forms), _neighbours(sources, sources, forms), True)
     return sources
 
 
@@ -43,10 +40,8 @@ def fit_forced(
 ) -> Array:
     """Fit heights at fixed positions, to all pixels, beside sources that are already fitted."""
     sources = np.column_stack([x, y, np.zeros(len(x))])
-    owner, other = _pairs(sources, blind, forms)
-    bounds = np.searchsorted(owner, np.arange(len(sources) + 1))
-    no_floor = np.full(len(x), -np.inf)
-    _fit_all(data, sources, background, no_floor, forms, blind, bounds, other, False)
+    local = background, np.full(len(x), -np.inf), forms
+    _fit_all(data, sources, local, _neighbours(sources, blind, forms), False)
     return sources[:, 2]
 
 
@@ -54,13 +49,15 @@ def _tree(sources: Array, form: Array) -> KDTree:
     return KDTree(sources[:, :2] @ np.linalg.cholesky(form))
 
 
-def _pairs(sources: Array, others: Array, forms: Array) -> tuple[Array, Array]:
+def _neighbours(sources: Array, others: Array, forms: Array) -> Arrays:
+    """Give `others`, bounds and rows: those near source i are rows[bounds[i]:bounds[i + 1]]."""
     form = forms.mean(axis=0) if len(forms) else np.eye(2)
     pairs = _tree(sources, form).sparse_distance_matrix(
         _tree(others, form), _NEIGHBOURS, output_type="ndarray"
     )
     pairs.sort(order=["i", "j"])
-    return pairs["i"].copy(), pairs["j"].copy()
+    pairs = pairs[pairs["i"] != pairs["j"]] if others is sources else pairs
+    return others, np.searchsorted(pairs["i"], np.arange(len(sources) + 1)), pairs["j"].copy()
 
 
 @kernel
@@ -69,18 +66,9 @@ def _squared(form: Array, dx: float, dy: float) -> float:
 
 
 @kernel
-def _fit_all(
-    data: Array,
-    sources: Array,
-    background: Array,
-    floor: Array,
-    forms: Array,
-    others: Array,
-    bounds: Array,
-    neighbours: Array,
-    free: bool,
-) -> None:
+def _fit_all(data: Array, sources: Array, local: Arrays, nearby: Arrays, free: bool) -> None:
     """Fit each source in turn, and again while any of its neighbours still changes."""
+    (background, floor, forms), (others, bounds, neighbours) = local, nearby
     starts, moved = sources.copy(), np.ones(len(others), np.bool_)
     for sweep in range(_SWEEPS if free else 1):
         for index, source in enumerate(sources):

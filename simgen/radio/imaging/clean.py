@@ -16,7 +16,7 @@ import numpy as np
 from simgen.core.compiled import kernel
 from simgen.radio.imaging.simd import LANES, add_scaled
 from simgen.radio.settings import Imaging
-from simgen.table import Array
+from simgen.table import Array, Arrays
 
 _SIGMAS = 4.5  # The default threshold for new components, in rms.
 _DEPTH = 0.2  # A minor cycle takes the peak down to this share of itself,
@@ -118,7 +118,7 @@ def _beside(model: Array) -> Array:
 
 
 def _clark(
-    strips: tuple[Array, ...], model: Array, psf: Array, floor: float, gain: float, allowed: int
+    strips: Arrays, model: Array, psf: Array, floor: float, gain: float, allowed: int
 ) -> int:
     """Run Hogbom's CLEAN on strips of eight pixels, and count the iterations.
 
@@ -141,7 +141,7 @@ def _clark(
 
 @kernel
 def _hogbom(
-    strips: tuple[Array, ...], found: Array, psf: Array, level: float, gain: float, allowed: int
+    strips: Arrays, found: Array, psf: Array, level: float, gain: float, allowed: int
 ) -> int:
     """Move flux from the strips' highest pixel to `found`, until none is above `level`."""
     rows, columns, values, peaks = strips
@@ -167,13 +167,13 @@ def _highest(peaks: Array) -> int:
 
 
 @kernel
-def _subtract_all(strips: tuple[Array, ...], psf: Array, y: Array, x: Array, flux: Array) -> None:
+def _subtract_all(strips: Arrays, psf: Array, y: Array, x: Array, flux: Array) -> None:
     for component in range(len(flux)):
         _subtract(strips, psf, y[component], x[component], flux[component])
 
 
 @kernel
-def _subtract(strips: tuple[Array, ...], psf: Array, y: int, x: int, flux: np.float32) -> None:
+def _subtract(strips: Arrays, psf: Array, y: int, x: int, flux: np.float32) -> None:
     """Take a component from the strips. Those beside the PSF meet its margin of zeros."""
     rows, columns, values, peaks = strips
     height, width = psf.shape
@@ -186,7 +186,7 @@ def _subtract(strips: tuple[Array, ...], psf: Array, y: int, x: int, flux: np.fl
 
 
 @kernel
-def _strips(residual: Array, floor: float, mask: Array) -> tuple[Array, ...]:
+def _strips(residual: Array, floor: float, mask: Array) -> Arrays:
     """Give the row, first column, values and peak of each strip that is masked or above `floor`."""
     size = len(residual)
     most = size * (size // LANES + 1)

@@ -18,7 +18,7 @@ from numpy import fft
 from simgen.core.compiled import vector_kernel, vector_loop
 from simgen.core.errors import InputError
 from simgen.radio.imaging.simd import LANES, add_scaled, register
-from simgen.table import Array
+from simgen.table import Array, Arrays
 
 W_ERROR = 1e-4
 """The most by which the dropped terms in w can change a pixel, as a share of the total flux."""
@@ -94,7 +94,7 @@ class Gridder:
         values = visibilities.astype(np.complex64, copy=False)
         for terms, samples in self._groups():
             grid = np.zeros((*self._shift.shape, _TERMS), np.complex64)
-            _spread(grid.view(np.float32), values, *samples)
+            _spread(grid.view(np.float32), values, samples)
             columns = np.zeros((len(terms), self._padded, grid.shape[1]), np.complex64)
             _unpack(grid, self._shift, self._v % self._padded, columns)
             columns = fft.ifft(columns, axis=1, out=columns)[:, : self.size]
@@ -122,10 +122,10 @@ class Gridder:
             columns = fft.fft(columns, axis=1, norm="forward", out=columns)[:, self._v]
             grid = np.zeros((*self._shift.shape, _TERMS), np.complex64)
             np.multiply(columns, self._shift.conj(), out=grid.transpose(2, 0, 1)[: len(terms)])
-            _gather(grid.view(np.float32), values, *samples)
+            _gather(grid.view(np.float32), values, samples)
         return values
 
-    def _groups(self) -> Iterator[tuple[range, tuple[Array, ...]]]:
+    def _groups(self) -> Iterator[tuple[range, Arrays]]:
         for first in range(0, self.terms, _TERMS):
             terms = range(first, min(first + _TERMS, self.terms))
             table = np.zeros((len(self._coefficients), _TERMS), np.complex64)
@@ -161,15 +161,9 @@ def _bessel(z: Array, orders: int) -> Array:
 
 
 @vector_kernel
-def _spread(
-    grid: Array,
-    values: Array,
-    cells: Array,
-    fractions: Array,
-    kernel: Array,
-    z: Array,
-    lanes: Array,
-) -> None:
+def _spread(grid: Array, values: Array, samples: Arrays) -> None:
+    """Add each visibility, times four of its coefficients in w, to the 6 x 6 cells around it."""
+    cells, fractions, kernel, z, lanes = samples
     for sample, value in enumerate(values):
         node = int(z[sample])
         above = np.float32(z[sample] - node)
@@ -198,15 +192,9 @@ def _unpack(grid: Array, shift: Array, rows: Array, columns: Array) -> None:
 
 
 @vector_kernel
-def _gather(
-    grid: Array,
-    values: Array,
-    cells: Array,
-    fractions: Array,
-    kernel: Array,
-    z: Array,
-    lanes: Array,
-) -> None:
+def _gather(grid: Array, values: Array, samples: Arrays) -> None:
+    """Do the adjoint of `_spread`: add to each visibility what the cells around it hold."""
+    cells, fractions, kernel, z, lanes = samples
     for sample in range(len(values)):
         terms = register()
         along_v, along_u = fractions[0, sample], fractions[1, sample]

@@ -41,8 +41,10 @@ _NO_VALUE = -99  # Selavy's, for a spectrum that it did not fit.
 
 def read_list(source: TableLike, families: Mapping[str, Family]) -> Table:
     """Read a table's sources. A column that would change them is used, or refused by name."""
-    given = _Columns(read_table(source))
-    found, fix = given.table, "start makesourcedb text with 'FORMAT = Name, Type, Ra, Dec, I'"
+    found, fix = (
+        read_table(source),
+        "start makesourcedb text with 'FORMAT = Name, Type, Ra, Dec, I'",
+    )
     ra = found.require("the RA", "ra", "raj2000", "ra_deg_cont", fix=fix)
     dec = found.require("the Dec", "dec", "decl", "dej2000", "decj2000", "dec_deg_cont")
     found.require("the flux", *re.sub(r":\w+", "", _NAMES["flux"][1]).split(), "quiescent")
@@ -50,48 +52,39 @@ def read_list(source: TableLike, families: Mapping[str, Family]) -> Table:
     numbered = np.strings.add("source", np.arange(len(found)).astype(str))
     sky = {"name": found.text(label) if label else numbered}
     sky |= {"ra": found.degrees(ra, hours=True), "dec": found.degrees(dec)}
-    sky["flux"] = given.numbers(*_NAMES["flux"], missing=np.nan)
+    sky["flux"] = _numbers(found, *_NAMES["flux"], missing=np.nan)
     for name in list(_NAMES)[6:]:
-        sky[name] = given.numbers(*_NAMES[name])
-    sky |= _spectra(given) | _shapes(given) | _histories(given, sky["flux"], families)
-    given.refuse_the_telling()
+        sky[name] = _numbers(found, *_NAMES[name])
+    sky |= _spectra(found) | _shapes(found) | _histories(found, sky["flux"], families)
+    _refuse_unread(found)
     return checked(sky, found.path)
 
 
-class _Columns:
-    """A table that remembers which of its columns were read."""
-
-    def __init__(self, table: InputTable) -> None:
-        self.table, self.used = table, set[str]()
-
-    def find(self, *aliases: str) -> str | None:
-        name = self.table.find(*aliases)
-        self.used.add(name or "")
-        return name
-
-    def numbers(self, unit: str, aliases: str, missing: float = 0.0) -> Array:
-        """Read the first of these columns that there is, with `missing` where it is empty."""
-        for alias, _, assume in (word.partition(":") for word in aliases.split()):
-            if name := self.find(alias):
-                values = self.table.numbers(name, unit, assume=assume or None)
-                return np.where(np.isnan(values), missing, values)
-        return np.full(len(self.table), missing)
-
-    def refuse_the_telling(self) -> None:
-        for name in self.table.names:
-            key = re.sub(r"\W+", "_", re.sub(r"[\[(].*", "", name.lower()).strip())
-            for what, pattern in _TELLING.items():
-                if name not in self.used and re.search(pattern, key) and not _ERROR.search(key):
-                    raise InputError(
-                        f"{self.table.path}: the column '{name}' seems to give {what}, but not "
-                        "in a form that can be simulated; rename it as the manual's table of "
-                        "sky models shows, or remove it."
-                    )
+def _numbers(found: InputTable, unit: str, aliases: str, missing: float = 0.0) -> Array:
+    """Read the first of these columns that there is, with `missing` where it is empty."""
+    for alias, _, assume in (word.partition(":") for word in aliases.split()):
+        if name := found.find(alias):
+            values = found.numbers(name, unit, assume=assume or None)
+            return np.where(np.isnan(values), missing, values)
+    return np.full(len(found), missing)
 
 
-def _spectra(given: _Columns) -> Table:
-    found, rows = given.table, len(given.table)
-    name = given.find(*_NAMES["spectral_index"][1].split())
+def _refuse_unread(found: InputTable) -> None:
+    """Refuse a column that was not read, but whose name suggests that it changes the sources."""
+    for name in found.names:
+        key = re.sub(r"\W+", "_", re.sub(r"[\[(].*", "", name.lower()).strip())
+        for what, pattern in _TELLING.items():
+            if name not in found.used and re.search(pattern, key) and not _ERROR.search(key):
+                raise InputError(
+                    f"{found.path}: the column '{name}' seems to give {what}, but not in a form "
+                    "that can be simulated; rename it as the manual's table of sky models shows, "
+                    "or remove it."
+                )
+
+
+def _spectra(found: InputTable) -> Table:
+    rows = len(found)
+    name = found.find(*_NAMES["spectral_index"][1].split())
     if name and (lists := found.lists(name)):
         try:
             orders = zip_longest(*lists, [0])  # So that there is at least one.
@@ -99,20 +92,20 @@ def _spectra(given: _Columns) -> Table:
         except ValueError as error:
             raise InputError(f"{found.path}, column '{name}': {error}.") from error
     else:
-        terms = [given.numbers(*_NAMES["spectral_index"])]
+        terms = [_numbers(found, *_NAMES["spectral_index"])]
     while found.find(term_name(len(terms) + 1)):
-        terms.append(given.numbers("", term_name(len(terms) + 1)))
+        terms.append(_numbers(found, "", term_name(len(terms) + 1)))
     selavy = found.find("ra_deg_cont")
     if selavy and len(terms) == 1:
-        terms.append(given.numbers("", "spectral_curvature"))
+        terms.append(_numbers(found, "", "spectral_curvature"))
     terms = [np.where(term == _NO_VALUE, 0, term) for term in terms]
     if selavy:
         terms[1] *= np.log(10)  # Its curvature multiplies a natural logarithm.
     unit, aliases = _NAMES["frequency"]
-    frequency = given.numbers(unit, aliases + ":MHz" * bool(selavy), _noted_frequency(found))
+    frequency = _numbers(found, unit, aliases + ":MHz" * bool(selavy), _noted_frequency(found))
     if np.any(terms) and np.isnan(frequency).all():
         found.require("the frequency of its fluxes", *aliases.split())
-    flag = given.find("logarithmic", "logarithmic_si", "log_spec_idx")
+    flag = found.find("logarithmic", "logarithmic_si", "log_spec_idx")
     logarithmic = found.flags(flag) | (found.text(flag) == "") if flag else np.ones(rows, bool)
     named = {term_name(order): term for order, term in enumerate(terms, 1)}
     return named | {"frequency": frequency, "logarithmic": logarithmic}
@@ -127,17 +120,16 @@ def _noted_frequency(found: InputTable) -> float:
     return float(noted[1]) if noted else np.nan
 
 
-def _shapes(given: _Columns) -> Table:
+def _shapes(found: InputTable) -> Table:
     """Read the sizes that sources have on the sky, without the beam of any image."""
-    found = given.table
-    major, pa = given.numbers(*_NAMES["major"]), given.numbers(*_NAMES["pa"])
-    minor = given.numbers(*_NAMES["minor"], missing=np.nan)
+    major, pa = _numbers(found, *_NAMES["major"]), _numbers(found, *_NAMES["pa"])
+    minor = _numbers(found, *_NAMES["minor"], missing=np.nan)
     if found.find("psf_a") and not major.any():
-        major, minor, pa = _deconvolved(given)
+        major, minor, pa = _deconvolved(found)
     if found.find("dc_maj", "maj_axis_deconv"):  # The sizes as fitted are then not needed.
-        given.used |= {n for n in found.names if re.match(r"(?i)(dc_)?(maj|min)", n)}
+        found.used |= {n for n in found.names if re.match(r"(?i)(dc_)?(maj|min)", n)}
     minor, point = np.where(np.isnan(minor), major, minor), np.zeros(len(found), bool)
-    if name := given.find("type"):
+    if name := found.find("type"):
         kinds = np.strings.lower(found.text(name))
         point = kinds == "point"
         faulty = np.isin(kinds, ("shapelet", "disk")) | (kinds == "gaussian") & (
@@ -148,18 +140,18 @@ def _shapes(given: _Columns) -> Table:
                 f"{found.path}, source {row + 1}: its {name} is {kinds[row]}, and only points, "
                 "and Gaussians with a major axis, can be simulated."
             )
-    flag = given.find("orientation_is_absolute")
+    flag = found.find("orientation_is_absolute")
     absolute = found.flags(flag) if flag else np.full(len(found), not found.find("orientation"))
     sizes = {"major": np.where(point, 0, major), "minor": np.where(point, 0, minor)}
     return sizes | {"pa": pa, "orientation_is_absolute": absolute}
 
 
-def _deconvolved(given: _Columns) -> tuple[Array, Array, Array]:
+def _deconvolved(found: InputTable) -> tuple[Array, Array, Array]:
     """Take the beam out of Aegean's fitted sizes. An axis narrower than the beam has no width."""
 
     def covariance(prefix: str) -> Array:
-        a, b = (given.numbers("arcsec", prefix + axis) for axis in "ab")
-        angle = given.numbers("rad", f"{prefix}pa:deg")
+        a, b = (_numbers(found, "arcsec", prefix + axis) for axis in "ab")
+        angle = _numbers(found, "rad", f"{prefix}pa:deg")
         axes = np.array(
             [[a * np.sin(angle), b * np.cos(angle)], [a * np.cos(angle), -b * np.sin(angle)]]
         )
@@ -170,14 +162,13 @@ def _deconvolved(given: _Columns) -> tuple[Array, Array, Array]:
     return major, minor, np.degrees(np.arctan2(*directions[..., 1].T)) % 180
 
 
-def _histories(given: _Columns, flux: Array, families: Mapping[str, Family]) -> Table:
+def _histories(found: InputTable, flux: Array, families: Mapping[str, Family]) -> Table:
     """Read the sources that vary. The rest have no `family`."""
-    found = given.table
-    if (name := given.find("family")) is None:
+    if (name := found.find("family")) is None:
         return {}
     family = found.text(name)
     numbers = {
-        key: given.numbers(UNITS.get(key, ""), key, np.nan)
+        key: _numbers(found, UNITS.get(key, ""), key, np.nan)
         for key in ("peak", "quiescent", *parameter_names(families))
     }
     varies = ~np.isin(np.strings.lower(family), ("", "constant"))

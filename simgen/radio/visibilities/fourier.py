@@ -5,17 +5,13 @@ import numpy as np
 from simgen.core.compiled import vector_kernel
 from simgen.radio.skymodels.columns import LIGHT_SPEED
 from simgen.radio.visibilities.tracks import Rows
-from simgen.table import Array
+from simgen.table import Array, Arrays
 
 ROWS = 256  # These, for a run of channels, stay in the fastest cache.
 
 
 def add_sources(
-    total: Array,
-    rows: Rows,
-    directions: Array,
-    flux: Array,
-    shapes: tuple[Array, Array, Array] | None = None,
+    total: Array, rows: Rows, directions: Array, flux: Array, shapes: Arrays | None = None
 ) -> None:
     """Add sources at rows of l, m, n, whose `flux` has axes (source, channel), to `total`.
 
@@ -30,22 +26,13 @@ def add_sources(
     )
     uvw, offsets = np.ascontiguousarray(rows.uvw.T), np.ascontiguousarray(directions - [0, 0, 1])
     flux, level = (np.ascontiguousarray(values, np.float32) for values in (flux, level))
-    _add(total, uvw, wavenumber, rows.run, offsets, flux, axes, level, moment)
+    _add(total, uvw, wavenumber, rows.run, (offsets, flux, axes, level, moment))
 
 
 @vector_kernel
-def _add(
-    total: Array,
-    uvw: Array,
-    wavenumber: Array,
-    run: int,
-    offsets: Array,
-    flux: Array,
-    axes: Array,
-    level: Array,
-    moment: Array,
-) -> None:
+def _add(total: Array, uvw: Array, wavenumber: Array, run: int, sources: Arrays) -> None:
     """From one channel to the next, a source's phasor is turned by a product and not recomputed."""
+    offsets, flux, axes, level, moment = sources
     sums, work = np.empty((run, 2, ROWS), np.float32), np.zeros((6, ROWS), np.float32)
     x, y, step_x, step_y, width, gain = work[0], work[1], work[2], work[3], work[4], work[5]
     for first in range(0, len(total), ROWS):

@@ -1,4 +1,4 @@
-"""Stamps that are kept as arrays, in npy, npz and HDF5 files. Only npz is read all at once."""
+"""Stamps that are kept as arrays, in npy, npz and HDF5 files, read a block at a time."""
 
 import math
 import zipfile
@@ -6,20 +6,40 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
 
 from simgen.core.errors import InputError
-from simgen.runtime.limits import require_memory
 from simgen.stamps.reading.channels import channel_of, channel_order
-from simgen.table import Table
+from simgen.table import Array, Table
 
 SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf")
 
 _BLOCK_PIXELS, _BLOCK_STAMPS = 2**23, 2000
 _MOST_CHANNELS = 4
+
+
+class _Npy:
+    """An array in a stream, such as a compressed member of an npz file, to be read in order."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        major, _ = np.lib.format.read_magic(stream)
+        read = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")
+        self.shape, fortran, self.dtype = read(stream)
+        self._stream, self._whole = stream, None
+        if fortran:
+            self._whole = np.frombuffer(stream.read(), self.dtype).reshape(self.shape, order="F")
+
+    def __getitem__(self, rows: slice) -> Array:
+        if self.dtype.hasobject:
+            raise ValueError("it holds pickled objects; save text with dtype=str")
+        if self._whole is not None:
+            return self._whole[rows]
+        shape = (len(range(*rows.indices(self.shape[0]))), *self.shape[1:])
+        content = self._stream.read(math.prod(shape) * self.dtype.itemsize)
+        return np.frombuffer(content, self.dtype).reshape(shape)
 
 
 class ArrayFile:
@@ -89,11 +109,11 @@ def open_arrays(path: Path, channels: Sequence[str]) -> Iterator[ArrayFile]:
 
 def _arrays(path: Path, stack: ExitStack) -> dict[str, Any]:
     if path.suffix.lower() == ".npy":
-        return {"stamps": np.lib.format.open_memmap(path, "r")}
+        return {"stamps": _Npy(stack.enter_context(path.open("rb")))}
     if path.suffix.lower() == ".npz":
-        archive = stack.enter_context(np.lib.npyio.NpzFile(path))
-        require_memory(str(path), sum(m.file_size for m in archive.zip.infolist()), "use HDF5")
-        return {Path(name).name: np.asarray(values) for name, values in archive.items()}
+        archive = stack.enter_context(zipfile.ZipFile(path))
+        members = {Path(n).stem: stack.enter_context(archive.open(n)) for n in archive.namelist()}
+        return {name: _Npy(member) for name, member in members.items()}
     file, arrays = stack.enter_context(h5py.File(path)), {}
 
     def note(name: str, item: Any) -> None:
