@@ -4,9 +4,16 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from simgen.core.errors import InputError
+
+if TYPE_CHECKING:
+    import astropy.table
+    import pandas as pd
+
+TableLike: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | astropy.table.Table"
+"""A table, or the path of one."""
 
 Holder = TypeVar("Holder")
 

@@ -85,6 +85,8 @@ def read_curves(path: PathLike, sources: slice = slice(None)) -> LightCurves:
     >>> len(simgen.read_curves("stable.h5", slice(2, 6)))
     4
     """
+    if sources.step not in (None, 1):
+        raise InputError("`sources` must be a range with no step; `select` then takes any of them.")
     with hdf5.open_file(path, FORMAT) as file:
         return curves_in(file, sources)
 
@@ -95,7 +97,7 @@ def curves_in(group: h5py.Group, sources: slice = slice(None)) -> LightCurves:
         if part not in group:
             raise InputError(f"{group.file.filename} lacks its '{part}'; write it again.")
     start, stop, _ = sources.indices(len(group["offsets"]) - 1)
-    offsets = group["offsets"][start : stop + 1]
+    offsets = group["offsets"][start : max(start, stop) + 1]
     meta = hdf5.read_meta(group)
     measurements = hdf5.read_table(group["measurements"], slice(offsets[0], offsets[-1]))
     return LightCurves(

@@ -93,7 +93,7 @@ def _follow(
             if seen[row]:
                 total += 1
                 if mjd[epoch[row]] < discovery:
-                    first, discovery = row, mjd[epoch[row]]
+                    first, discovery = np.uint64(row), mjd[epoch[row]]
         low = high = np.inf
         for row in range(start, first):
             image = epoch[row]

@@ -38,7 +38,7 @@ def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
     def broadcast(*given: Array) -> Array:
         shape = np.broadcast_shapes(*map(np.shape, given))
         whole = (v if np.shape(v) == shape else np.broadcast_to(v, shape) for v in given)
-        return compiled(*(np.require(v, float, "CW").ravel() for v in whole)).reshape(shape)
+        return compiled(*(np.require(v, float, ["C", "W"]).ravel() for v in whole)).reshape(shape)
 
     return broadcast
 

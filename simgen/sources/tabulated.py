@@ -2,17 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from simgen.core.errors import InputError
 from simgen.core.photometry import LIGHT_SPEED, flux_of
+from simgen.core.table_arguments import TableLike
 from simgen.sources.families import Family, Value
 from simgen.table import Array
-
-if TYPE_CHECKING:
-    from simgen.io.tables.reading import InputTable, TableLike
 
 _METRES = {"nm": 1e-9, "um": 1e-6, "micron": 1e-6, "a": 1e-10, "aa": 1e-10, "angstrom": 1e-10}
 _ROUNDING = 1e-3  # In ln frequency: how far beyond the table a frequency may be.
@@ -72,7 +70,7 @@ class _Tabulated:
         return below ** (low + 1 - column) * above ** (column - low)
 
 
-def tabulated(table: "TableLike", name: str | None = None) -> Family:
+def tabulated(table: TableLike, name: str | None = None) -> Family:
     """Make a family from a table of flux against time and frequency.
 
     It is scaled to peak at 1 at the reference frequency, and is 0 outside the table's times.
@@ -104,7 +102,14 @@ def tabulated(table: "TableLike", name: str | None = None) -> Family:
 
     given = read_table(table)
     time = given.numbers(given.require("the time", "time", "t", "phase", "age", "days"), "d")
-    frequency = _frequency(given)
+    axis = given.require("the frequency", "frequency", "freq", "nu", "wavelength", "wave")
+    if axis != given.find("wavelength", "wave"):
+        frequency = given.numbers(axis, "Hz")
+    elif size := _METRES.get(given.unit(axis).lower()):
+        length = given.numbers(axis)
+        frequency = LIGHT_SPEED / size / np.where(length > 0, length, np.nan)
+    else:
+        raise InputError(f"{given.path}: state the unit of '{axis}', as in 'wavelength (nm)'.")
     if not given.find("flux", "flux_density", "fnu") and (mag := given.find("mag", "magnitude")):
         flux = flux_of(given.numbers(mag))
     else:
@@ -127,12 +132,3 @@ def tabulated(table: "TableLike", name: str | None = None) -> Family:
         raise InputError(f"{given.path} has a frequency with no flux at any time; remove it.")
     name = "_".join((name or given.path.stem).replace("-", " ").split())
     return _Tabulated(name, times, np.log(bands), grid)
-
-
-def _frequency(given: "InputTable") -> Array:
-    column = given.require("the frequency", "frequency", "freq", "nu", "wavelength", "wave")
-    if column != given.find("wavelength", "wave"):
-        return given.numbers(column, "Hz")
-    if (size := _METRES.get(given.unit(column).lower())) is None:
-        raise InputError(f"{given.path}: state the unit of '{column}', as in 'wavelength (nm)'.")
-    return LIGHT_SPEED / size / np.where((length := given.numbers(column)) > 0, length, np.nan)

@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from simgen.core.errors import InputError
 from simgen.core.results import plain
 from simgen.core.settings import Survey
+from simgen.core.table_arguments import TableLike
 from simgen.io import hdf5
 from simgen.runtime.inputs import spares_inputs
 from simgen.runtime.output import PathLike, staged
@@ -19,9 +20,6 @@ from simgen.sources.registry import known_families
 from simgen.sources.survey import epochs_of_log
 from simgen.sources.tabulated import tabulated
 from simgen.sources.truth import Truth, truth_columns
-
-if TYPE_CHECKING:
-    from simgen.io.tables.reading import TableLike
 
 FORMAT = "truth"
 
@@ -35,8 +33,8 @@ def write_truth(truth: Truth, output: PathLike, *, overwrite: bool = False) -> N
     truth
         From `grid`, `population` or `read_truth`.
     output
-        The file, whose extension names the format. In CSV a survey other than the default is a
-        column, `survey`.
+        The file, whose extension names the format. In CSV, VOTable and MRT a survey other than the
+        default is a column, `survey`.
     overwrite
         Whether to replace an existing file.
 
@@ -65,7 +63,7 @@ def write_truth(truth: Truth, output: PathLike, *, overwrite: bool = False) -> N
     changed = {
         name: value for name, value in settings.items() if value != plain(getattr(Survey, name))
     }
-    if suffix == ".csv" and changed:
+    if suffix in (".csv", ".vot", ".mrt") and changed:
         # On every row, so that any choice of rows keeps it, unless that would be most of the file.
         text = json.dumps(changed)
         columns["survey"] = np.full(len(truth), text if len(text) < 300 else "", object)
@@ -73,7 +71,7 @@ def write_truth(truth: Truth, output: PathLike, *, overwrite: bool = False) -> N
     write_table(columns, output, meta=truth.meta | {"survey": settings}, overwrite=overwrite)
 
 
-def read_truth(path: "TableLike", families: Iterable[Family] = ()) -> Truth:
+def read_truth(path: TableLike, families: Iterable[Family] = ()) -> Truth:
     """Read a truth table.
 
     Parameters
@@ -105,7 +103,7 @@ def read_truth(path: "TableLike", families: Iterable[Family] = ()) -> Truth:
         known = _with_tables(known, table.meta)
         (columns, meta), name = read_user_truth(table, known), table.path
     else:
-        name = Path(path)  # type: ignore[arg-type]
+        name = Path(path)
         with hdf5.open_file(name, FORMAT) as file:
             if "sources" not in file:
                 raise InputError(f"{path} lacks its 'sources'; write it again.")

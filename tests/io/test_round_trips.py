@@ -50,7 +50,7 @@ def test_features_in_csv_keep_their_policy(cli, made, tmp_path):
     assert again["policy"] == "trap1"
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.fits", "a.h5"])
+@pytest.mark.parametrize("name", ["a.csv", "a.fits", "a.h5", "a.vot"])
 @pytest.mark.parametrize(
     "survey",
     [

@@ -2,6 +2,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -69,6 +70,13 @@ def test_blocks_cover_a_file_once(tmp_path):
     np.testing.assert_array_equal(
         LightCurves.concatenate(parts).measurements["flux"], whole.measurements["flux"]
     )
+
+
+def test_a_range_of_sources_is_read_as_asked_or_refused(tmp_path):
+    simgen.write_curves(simgen.stable(simgen.Stable(sources=9), seed=1), path := tmp_path / "a.h5")
+    assert len(simgen.read_curves(path, slice(6, 2))) == 0
+    with pytest.raises(simgen.InputError, match="no step"):
+        simgen.read_curves(path, slice(0, 6, 2))
 
 
 def test_group_keys_of_distinct_rows_differ():

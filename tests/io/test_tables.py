@@ -234,6 +234,13 @@ def test_integers_of_every_width_read_back(tmp_path, extension):
     assert [read_table(path).numbers(kind).tolist() for kind in rows] == [[0, 127]] * 4
 
 
+@pytest.mark.parametrize("extension", [*FORMATS, "vot", "mrt"])
+def test_dates_read_back(tmp_path, extension):
+    rows = pd.DataFrame({"date": pd.to_datetime(["2018-09-25 18:00", None]), "n": [1, 2]})
+    write_table(rows, path := tmp_path / f"a.{extension}")
+    np.testing.assert_array_equal(read_table(path).mjd("date"), [58386.75, np.nan])
+
+
 def test_text_in_latex_stays_text(tmp_path):
     write_table({"source_id": [r"A&B \input{x}"], "max_flux": [0.5]}, tmp_path / "a.tex")
     text = (tmp_path / "a.tex").read_text()

@@ -27,7 +27,7 @@ def test_sources_are_uniform_on_the_sphere_with_power_law_fluxes(dec):
         assert stats.kstest(share, "uniform").pvalue > 0.01
 
 
-@given(ra=st.floats(0, 360), dec=st.floats(-90, 90), flux=st.floats(0, 1e4))
+@given(ra=st.floats(0, 360, exclude_max=True), dec=st.floats(-90, 90), flux=st.floats(0, 1e4))
 def test_text_keeps_a_source(tmp_path_factory, ra, dec, flux):
     path = tmp_path_factory.mktemp("sky") / "sky.txt"
     write_sky(
@@ -100,6 +100,13 @@ def test_bad_sky_models_are_refused(text, message, tmp_path):
     (tmp_path / "sky.txt").write_text(text)
     with pytest.raises(InputError, match=message):
         read_sky(tmp_path / "sky.txt")
+
+
+@pytest.mark.parametrize(("name", "start"), [("a.txt", "FORMAT"), ("a.vot", "<?xml")])
+def test_a_negative_right_ascension_keeps_its_place(name, start, tmp_path):
+    write_sky({"ra": [-10.0], "dec": [-0.5], "flux": [1.0]}, tmp_path / name)
+    assert (tmp_path / name).read_text().startswith(start)
+    assert read_sky(tmp_path / name)["ra"] % 360 == pytest.approx([350])
 
 
 def test_only_the_variable_changes_between_epochs(cli, tmp_path):

@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from simgen.core.errors import InputError
-from simgen.core.table_arguments import TableArgument
+from simgen.core.table_arguments import TableArgument, TableLike
 from simgen.io.tables import cells
 from simgen.io.tables.coded import Coded
 from simgen.io.tables.formats import damaged, open_stored
@@ -28,13 +28,6 @@ from simgen.io.units import conversion, is_unit
 from simgen.runtime.inputs import note_inputs
 from simgen.runtime.output import PathLike
 from simgen.table import Array
-
-if TYPE_CHECKING:
-    import astropy.table
-    import pandas as pd
-
-TableLike: TypeAlias = "PathLike | pd.DataFrame | astropy.table.Table | InputTable"
-"""A table, or the path of one."""
 
 Alias: TypeAlias = str | re.Pattern[str]
 

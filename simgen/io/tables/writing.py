@@ -81,6 +81,8 @@ def table_writer(
         def append(block: Any) -> None:
             names = getattr(block, "colnames", block)
             columns = {str(name): _array(block[name], str(name)) for name in names}
+            if suffix not in (".csv", ".parquet"):  # The others have no type for dates.
+                columns |= {n: c.astype(str) for n, c in columns.items() if c.dtype.kind == "M"}
             # These hold no provenance, and features mean nothing without their policy.
             features = {"eta", "v", "max_flux", "group"} <= {*columns} and "score" not in columns
             if features and suffix in (".csv", ".vot", ".mrt") and meta and meta.get("policy"):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from simgen.core.errors import InputError
 from simgen.core.results import Summary
 from simgen.core.seeds import power_law, resolve_seed, stream
 from simgen.core.settings import Grid, Survey
+from simgen.core.table_arguments import TableLike
 from simgen.radio.settings import Sky, Variable
 from simgen.radio.skymodels import makesourcedb
 from simgen.radio.skymodels.columns import COLUMNS
@@ -26,10 +27,7 @@ from simgen.sources.survey import epoch_table
 from simgen.sources.truth import true_flux
 from simgen.table import Array, Table
 
-if TYPE_CHECKING:
-    from simgen.io.tables.reading import TableLike
-
-_TABLES = (".csv", ".ecsv", ".fits", ".parquet", ".h5", ".hdf5")
+_TABLES = (".csv", ".ecsv", ".fits", ".parquet", ".h5", ".hdf5", ".vot", ".mrt")
 _TRIES = 1000
 
 

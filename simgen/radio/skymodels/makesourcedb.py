@@ -66,7 +66,8 @@ def write_text(sky: Table, path: Path, meta: dict[str, Any]) -> None:
         rows = (one.tolist() for one in (sky["name"], extended, sky["ra"], sky["dec"], *values))
         for name, gaussian, ra, dec, *rest in zip(*rows, strict=True):
             label, kind = re.sub(r"[^\w+.-]", "_", name), "GAUSSIAN" if gaussian else "POINT"
-            place = f"{_sexagesimal(ra / 15, ':')}, {'-+'[dec >= 0]}{_sexagesimal(abs(dec), '.')}"
+            hours, degrees = _sexagesimal(ra % 360 / 15, ":"), _sexagesimal(abs(dec), ".")
+            place = f"{hours}, {'-+'[dec >= 0]}{degrees}"
             file.write(f"{label}, {kind}, {place}, {', '.join(map(repr, rest)).lower()}\n")
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from simgen.core.errors import InputError
 from simgen.core.results import Summary
 from simgen.core.seeds import resolve_seed, stream
 from simgen.core.settings_base import refuse_changes
+from simgen.core.table_arguments import TableLike
 from simgen.radio.settings import Instrument, Observation
 from simgen.radio.skymodels.components import read_sky
 from simgen.radio.sphere import Centre
@@ -36,9 +37,6 @@ from simgen.sources.families import Family
 from simgen.sources.registry import known_families
 from simgen.sources.truth import DAY
 from simgen.table import Array, Table
-
-if TYPE_CHECKING:
-    from simgen.io.tables.reading import TableLike
 
 _LOW_ELEVATION = 15.0
 
