@@ -1,6 +1,6 @@
 """Catalogues that hold parts of one survey, joined into one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from simgen.core.errors import InputError
 from simgen.core.lightcurves import SAME_TIME, LightCurves, offsets_of
 from simgen.core.medians import medians
 from simgen.pipeline import association
-from simgen.pipeline.coverage import judge_again
+from simgen.pipeline.merging import stacked
 from simgen.table import Array, Table
 
 _SAME_PLACE, _SAME_SOURCE = 30 / 3600, 5 / 3600
@@ -20,36 +20,53 @@ _RESTAMPED = 0.6  # In days: rounding, mid-exposure, a time zone, or JD - 240000
 _SAME_BAND = 0.01
 
 
-def surveys_among(catalogues: Sequence[LightCurves]) -> list[list[int]]:
+def sketch(parts: Iterable[LightCurves]) -> LightCurves:
+    """Reduce the parts of a catalogue to what is needed to compare it with others.
+
+    No measurement is left. Sources have their median `flux`, with its `noise`, and of each field
+    and band only the first and last epochs in each part stay.
+    """
+    sources, epochs = [], []
+    for part in parts:
+        names = ("source_id", "field", "group", "ra", "dec")
+        flux, error = (medians(part.measurements[n], part.offsets) for n in ("flux", "flux_err"))
+        level = {"flux": flux, "noise": error / np.sqrt(np.maximum(part.counts, 1))}
+        sources.append({n: part.sources[n].copy() for n in names if n in part.sources} | level)
+        rows, ends = np.arange(table.length(part.epochs)), part.pointings()
+        epochs.append(table.take(part.epochs, np.isin(rows, [ends, ends - 1])))
+    offsets = np.zeros(sum(map(table.length, sources)) + 1, int)
+    tables = {"sources": stacked(sources), "epochs": stacked(epochs), "measurements": {}}
+    return replace(part, **tables, offsets=offsets)
+
+
+def surveys_among(sketches: Iterable[LightCurves]) -> list[list[int]]:
     """Sort catalogues into those that can be joined, as lists of their numbers.
 
     IDs are often reused, as when each field has a file of its own. So where two catalogues have IDs
     in common, those must be at the same places or, with no positions, of the same fluxes.
     """
     surveys: list[list[int]] = []
-    known: list[pd.DataFrame] = []
-    for number, curves in enumerate(catalogues):
-        ours = _identities(curves)
-        for place, theirs in enumerate(known):
-            if _naming(catalogues[surveys[place][0]]) == _naming(curves) and _agree(ours, theirs):
+    known: list[tuple[tuple[str, ...], pd.DataFrame]] = []
+    for number, curves in enumerate(sketches):
+        ours = _identities(curves.sources)
+        for place, (naming, theirs) in enumerate(known):
+            if naming == _naming(curves) and _agree(ours, theirs):
                 surveys[place].append(number)
-                known[place] = pd.concat([theirs, ours[~ours.index.isin(theirs.index)]])
+                known[place] = naming, pd.concat([theirs, ours[~ours.index.isin(theirs.index)]])
                 break
         else:
             surveys.append([number])
-            known.append(ours)
+            known.append((_naming(curves), ours))
     return surveys
 
 
 def join(catalogues: Sequence[LightCurves]) -> LightCurves:
     """Join catalogues in which a field and an ID name the same source.
 
-    A measurement that several hold is kept once, and `meta["repeated"]` counts the others. What
-    they say of a source or an image is taken from the first that has it. Columns that only some
-    have are left out, but for the sources' positions.
+    A measurement that several hold is kept once. What they say of a source or an image is taken
+    from the first that has it. Columns that only some have are left out, but for the sources'
+    positions.
     """
-    if len(catalogues) == 1:
-        return catalogues[0]
     if len({_naming(curves) for curves in catalogues}) > 1:
         raise InputError(
             "only some of the catalogues name their fields or bands; name them in all."
@@ -86,16 +103,15 @@ def join(catalogues: Sequence[LightCurves]) -> LightCurves:
     order, counts = np.delete(order, again), counts - np.bincount(repeats, minlength=len(counts))
     first, units = catalogues[0], {curves.meta.get("flux_unit") for curves in catalogues}
     unit = {"flux_unit": units.pop()} if len(units) == 1 else {}
-    joined = LightCurves(
+    return LightCurves(
         sources=_merged(sources, firsts, source, counts),
         epochs=table.take(epochs, images),
         measurements=table.take(measured, order),
         offsets=offsets_of(np.bincount(owner[order], minlength=len(firsts))),
         policy=first.policy if all(c.policy == first.policy for c in catalogues) else None,
         threshold=first.threshold,
-        meta={"reading": first.meta.get("reading"), "repeated": len(again)} | unit,
+        meta={"reading": first.meta.get("reading")} | unit,
     )
-    return judge_again(joined)
 
 
 def named_like(curves: LightCurves, earlier: LightCurves) -> LightCurves:
@@ -112,7 +128,7 @@ def named_like(curves: LightCurves, earlier: LightCurves) -> LightCurves:
             epochs[name] = known.repeat(len(epochs["mjd"]))
             sources |= {name: known.repeat(len(curves))} if name == "field" else {}
     if "field" in sources and "field" in earlier.sources:
-        spelled = {name.lower(): name for name in np.unique(earlier.sources["field"]).tolist()}
+        spelled = {name.lower(): name for name in np.unique(earlier.epochs["field"]).tolist()}
         if any(spelled.get(name.lower(), name) != name for name in set(sources["field"].tolist())):
             for part in (epochs, sources):
                 part["field"] = np.array([spelled.get(f.lower(), f) for f in part["field"]], str)
@@ -125,13 +141,14 @@ def named_like(curves: LightCurves, earlier: LightCurves) -> LightCurves:
 
 
 def home_of(curves: LightCurves, stored: list[LightCurves]) -> tuple[int | None, LightCurves]:
-    """Find the stored catalogue whose IDs `curves` use, and give them with its names."""
+    """Among sketches, find the stored one whose IDs `curves` use, and give them with its names."""
     homes = []
     for number, theirs in enumerate(stored):
         ours = named_like(curves, theirs)
         if len(surveys_among([theirs, ours])) == 1:
-            new, old = (part.sources["source_id"].astype(str) for part in (ours, theirs))
-            homes.append((np.isin(new, old).sum() if len(stored) > 1 else 0, number, ours))
+            new, old = ours.sources, theirs.sources
+            shared = np.isin(keys_of(new), keys_of(old)).sum() if len(stored) > 1 else 0
+            homes.append((shared, number, ours))
     return max(homes, key=lambda home: home[0])[1:] if homes else (None, curves)
 
 
@@ -189,9 +206,9 @@ def with_ids(sources: Table, ids: Array) -> Table:
 
 
 def keys_of(sources: Table) -> Array:
-    """Give a number for each source's field and ID."""
-    names = (sources[name].astype(str) for name in ("field", "source_id") if name in sources)
-    return table.group_keys(*names)
+    """Hash each source's field and ID, alike whether the ID is held as a number or as text."""
+    ids = pd.util.hash_array(sources["source_id"].astype(str).astype(object), categorize=False)
+    return table.group_keys(sources.get("field", np.full(len(ids), "")), ids)
 
 
 def _nearest_bands(epochs: Table, earlier: Table) -> Array:
@@ -226,11 +243,8 @@ def _naming(curves: LightCurves) -> tuple[str, ...]:
     return tuple(name for name in ("field", "band") if name in curves.epochs)
 
 
-def _identities(curves: LightCurves) -> pd.DataFrame:
-    sources = curves.sources
-    known = {name: sources.get(name, np.nan) for name in ("ra", "dec")}
-    known |= {n: medians(curves.measurements[n], curves.offsets) for n in ("flux", "flux_err")}
-    known["noise"] = known.pop("flux_err") / np.sqrt(np.maximum(curves.counts, 1))
+def _identities(sources: Table) -> pd.DataFrame:
+    known = {name: sources.get(name, np.nan) for name in ("ra", "dec", "flux", "noise")}
     found = pd.DataFrame(known, keys_of(sources))
     return found[~found.index.duplicated()]
 
@@ -278,10 +292,9 @@ def _distinct(*columns: Array) -> tuple[Array, Array]:
 
 
 def _merged(sources: Table, firsts: Array, source: Array, counts: Array) -> Table:
-    """Give a source its mean position, and one group with its twins in any of the catalogues."""
+    """Give each source its mean position, weighted by its measurements in each catalogue."""
     merged = table.take(sources, firsts)
-    _, example, group = np.unique(sources["group"], return_index=True, return_inverse=True)
     if "ra" in sources:
         places, weight = (sources["ra"], sources["dec"]), np.maximum(counts, 1e-9)
         merged["ra"], merged["dec"] = association.mean_positions(*places, source, weight)
-    return merged | {"group": association.source_groups(merged, source, source[example[group]])}
+    return merged

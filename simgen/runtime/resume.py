@@ -70,7 +70,7 @@ class Run:
         label: str,
     ) -> Sequence[Block]:
         """Run `map` to its end. With a folder, its results stay on disk until they are indexed."""
-        if self.folder is None or len(tasks) == 1:
+        if self.folder is None:
             return [*self.map(function, tasks, workers, label=label)]
         blocks = self.map(function, tasks, workers, label=label, reuse=dict)
         return Lazy(map_block, [self._path(label, index) for index, _ in enumerate(blocks)])
@@ -114,14 +114,14 @@ def resumable(
     folder.mkdir(parents=True, exist_ok=True)
     blocks = folder / "blocks"
     with interruptible(), ExitStack() as ending, _claim(folder / "lock", output):
-        earlier = any(blocks.glob("*.npy"))
+        earlier = any(blocks.rglob("*.npy"))
         try:
             with interruptible():
                 yield Run(_resume_or_reset(folder, identity, seed, drawn), blocks, ending=ending)
                 ending.enter_context(uninterrupted())
         except BaseException as error:
             refused = isinstance(error, InputError) and not (earlier or shortage(error))
-            if isinstance(error, Exception) and (refused or not any(blocks.glob("*.npy"))):
+            if isinstance(error, Exception) and (refused or not any(blocks.rglob("*.npy"))):
                 remove_folder(folder)
             else:
                 _tidy(blocks)
@@ -131,8 +131,11 @@ def resumable(
 
 
 @contextmanager
-def scratch_run() -> Iterator[Run]:
-    """Give a run whose folder is where TMPDIR says, and goes however it ends."""
+def scratch_run(run: Run | None = None) -> Iterator[Run]:
+    """Give `run` if it has a folder. If not, give one whose folder is in TMPDIR for the while."""
+    if run and run.folder:
+        yield run
+        return
     with scratch_folder(Path(tempfile.gettempdir())) as folder:
         yield Run(0, folder)
 

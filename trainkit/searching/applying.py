@@ -14,9 +14,20 @@ from simgen import table
 from simgen.core.errors import InputError
 from simgen.core.lightcurves import LightCurves
 from simgen.core.medians import medians
-from simgen.pipeline.joining import home_of, join, keys_of, named_like, require_like_names, with_ids
+from simgen.io.parts.pieces import Pieces
+from simgen.io.parts.scratch import Scratch
+from simgen.pipeline.joining import (
+    home_of,
+    join,
+    keys_of,
+    named_like,
+    require_like_names,
+    sketch,
+    with_ids,
+)
+from simgen.pipeline.merging import with_used_epochs
 from simgen.runtime.blocks import Block
-from simgen.runtime.parallel import Workers, one_thread, parallel_map
+from simgen.runtime.parallel import one_thread
 from simgen.table import Array, Table
 from trainkit.searching.batches import Unread, cut_up, read_batch
 from trainkit.searching.flags.overlaps import overlapping
@@ -41,33 +52,35 @@ _REMEDIES = {
 @one_thread()
 def judge_curves(
     searcher: Searcher,
-    stored: list[LightCurves],
-    curves: LightCurves,
+    stored: list[Pieces],
+    curves: Pieces,
     needs_gains: bool,
-    workers: Workers | None,
+    scratch: Scratch,
 ) -> Table:
-    """Give each source the columns of the list, in the order of `curves`.
+    """Give each source the columns of the list, in the order in which `curves` hold them.
 
     One that the calibration doesn't fit is not judged, and gets a `note`. If most are such, all
     are refused.
     """
-    name = curves.meta.get("source") or "these curves"
-    joined = _among_the_stored(curves, stored, name)
-    given, misfit = joined.sources["given"], _misfits(joined, stored)
-    _require_a_fit(misfit[given >= 0], name)
-    wanted, (one, other) = given >= 0, overlapping(joined.sources)
+    name, workers = curves.like.meta.get("source") or "these curves", scratch.workers
+    joined, places = _among_the_stored(curves, stored, name, scratch)
+    misfit = _misfits(joined, stored)
+    _require_a_fit(misfit[places], name)
+    wanted, (one, other) = np.isin(np.arange(len(joined)), places), overlapping(joined.sources)
     wanted[other[wanted[one]]] = True
     held = [batch for batch in cut_up([joined])[0] if wanted[batch[1]["curve"]].any()]
-    blocks = list(parallel_map(partial(_examine, searcher), held, workers, label="testing"))
+    run = scratch.step(joined.measurements)
+    blocks = run.keep(partial(_examine, searcher), held, workers, "testing")
     rows = named(tested_sources(searcher, blocks, workers), [joined], [name])
     rows |= compare(searcher, rows, blocks)
-    rows = table.take(rows, np.flatnonzero(given[rows["curve"]] >= 0))
-    rows = table.take(rows, np.argsort(given[rows["curve"]]))
+    order = table.rows_with(rows["curve"], places)
+    rows = {column: rows.pop(column)[order] for column in [*rows]}  # So that none is held twice.
     misfit = misfit[rows["curve"]]
     misfit = np.where(needs_gains & rows["unreferenced"] & (misfit == ""), "images", misfit)
     _require_a_fit(misfit, name)
     rows["p_value"] = np.where(misfit == "", rows["p_value"], np.nan)
-    rows |= searcher.verdicts(rows) | {"source_id": curves.sources["source_id"]}
+    ids = np.concatenate([part.sources["source_id"].copy() for part in curves.parts])
+    rows |= searcher.verdicts(rows) | {"source_id": ids}
     for column in listed(rows).keys() - {"source_id", "field", "band", "status", *_PLACED}:
         blank = "" if rows[column].dtype.kind == "U" else np.nan
         rows[column] = np.where(misfit == "", rows[column], blank)
@@ -75,60 +88,89 @@ def judge_curves(
     return listed(rows) | {"note": notes, "on_sky": rows["on_sky"]}
 
 
-def _among_the_stored(curves: LightCurves, stored: list[LightCurves], name: str) -> LightCurves:
-    """Join curves to the stored ones, in place of those that have their IDs.
+def _among_the_stored(
+    curves: Pieces, stored: list[Pieces], name: str, scratch: Scratch
+) -> tuple[Pieces, Array]:
+    """Join curves to the stored ones, in place of those with their IDs; give their numbers too."""
+    sketches = [sketch(pieces.parts) for pieces in stored]
+    home = home_of(sketch(curves.parts), sketches)[0]
+    theirs = sketches[home or 0]
 
-    Sources gain `given`, their row in `curves` or -1, and epochs gain `stored`.
+    def renamed(part: LightCurves) -> LightCurves:
+        part = named_like(part, theirs)
+        if home is not None:
+            return part
+        ids = np.strings.add("given ", part.sources["source_id"].astype(str))
+        return replace(part, sources=with_ids(part.sources, ids))  # Its IDs name other sources.
+
+    curves = scratch.changed(curves, renamed)
+    ours = sketch(curves.parts)
+    require_like_names(ours, theirs, name)
+    span = ours.epochs["mjd"].min(), ours.epochs["mjd"].max()
+    in_their_place = partial(_in_their_place, _at_other_times(curves, theirs), span)
+    joined = scratch.joined([stored[home or 0], curves], in_their_place, all_epochs=True)
+    return joined, table.rows_with(keys_of(joined.sources), keys_of(ours.sources))
+
+
+def _at_other_times(curves: Pieces, stored: LightCurves) -> Array:
+    """List the fields of which most measurements lie before or after the stored ones.
+
+    Such a field needs references of its own, and its stored sources would seem to be absent.
     """
-    home, curves = home_of(curves, stored)
-    theirs = stored[home or 0]
-    if home is None:  # Its IDs name other sources.
-        curves = named_like(curves, theirs)
-        ids = np.strings.add("given ", curves.sources["source_id"].astype(str))
-        curves = replace(curves, sources=with_ids(curves.sources, ids))
-    require_like_names(curves, theirs, name)
-    ours, other = (keys_of(part.sources) for part in (curves, theirs))
-    # A field at other times has references of its own, and its stored sources would seem absent.
-    span = _of_epochs(theirs).groupby("field")["mjd"].agg(["min", "max"])
-    rows = _of_epochs(curves).join(span, on="field")
-    rows["n"] = np.bincount(curves.measurements["epoch"], minlength=len(rows))
-    inside = rows["mjd"].between(rows["min"] - 1e-3, rows["max"] + 1e-3)
-    share = (rows["n"] * inside).groupby(rows["field"]).sum() / rows.groupby("field")["n"].sum()
-    apart = np.isin(theirs.sources.get("field", ""), share.index[share < 0.5].to_numpy(str))
-    kept = theirs.select(~np.isin(other, ours) & ~apart)
-    # A table says nothing of the images before or after its own, unless it repeats a stored curve.
+    span, counted = _of_epochs(stored).groupby("field")["mjd"].agg(["min", "max"]), []
+    for part in curves.parts:
+        rows = _of_epochs(part).join(span, on="field")
+        rows["all"] = np.bincount(part.measurements["epoch"], minlength=len(rows))
+        rows["inside"] = rows["all"] * rows["mjd"].between(rows["min"] - 1e-3, rows["max"] + 1e-3)
+        counted.append(rows.groupby("field")[["all", "inside"]].sum())
+    return pd.concat(counted).groupby("field").sum().query("2 * inside < all").index.to_numpy(str)
+
+
+def _in_their_place(
+    apart: Array, span: tuple[float, float], parts: list[LightCurves]
+) -> LightCurves:
+    """Join stored curves and given ones, which replace those of their IDs and the fields `apart`.
+
+    A table says nothing of the images outside its own `span`, unless it repeats a stored curve.
+    So sources gain `looked_from` and `looked_until`, and `given`; and epochs gain `stored`.
+    """
+    theirs, curves = parts
+    ours, other = keys_of(curves.sources), keys_of(theirs.sources)
+    kept = theirs.select(~np.isin(other, ours) & ~np.isin(theirs.sources.get("field", ""), apart))
     differs = np.append(theirs.counts, -1)[table.rows_with(other, ours)] != curves.counts
-    given = _marked(curves, np.arange(len(curves)), differs, stored=False)
-    return join(
-        [_marked(kept, np.full(len(kept), -1), np.zeros(len(kept), bool), stored=True), given]
-    )
+
+    def marked(part: LightCurves, bounded: Array, given: bool) -> LightCurves:
+        marks = {"given": np.full(len(part), given)}
+        marks["looked_from"] = np.where(bounded, span[0], -np.inf)
+        marks["looked_until"] = np.where(bounded, span[1], np.inf)
+        epochs = part.epochs | {"stored": np.full(table.length(part.epochs), not given)}
+        return replace(part, sources=part.sources | marks, epochs=epochs)
+
+    both = [marked(kept, np.zeros(len(kept), bool), False), marked(curves, differs, True)]
+    return with_used_epochs(join(both))
 
 
 def _of_epochs(curves: LightCurves) -> pd.DataFrame:
     return pd.DataFrame({n: curves.epochs.get(n, "") for n in ("field", "band", "mjd")})
 
 
-def _marked(curves: LightCurves, given: Array, bounded: Array, stored: bool) -> LightCurves:
-    epochs = curves.epochs | {"stored": np.full(table.length(curves.epochs), stored)}
-    mjd = curves.epochs["mjd"]
-    marks = {"given": given, "looked_from": np.where(bounded, mjd.min(), -np.inf)}
-    marks["looked_until"] = np.where(bounded, mjd.max(), np.inf)
-    return replace(curves, sources=curves.sources | marks, epochs=epochs)
-
-
-def _runs(curves: LightCurves) -> pd.DataFrame:
+def _runs(pieces: Pieces) -> pd.DataFrame:
     """Give the `depth` and `length` of each source in each band, and those usual in its field."""
-    source, offsets = curves.by_band()
-    runs = {"source": source, "length": np.diff(offsets)}
-    runs["depth"] = medians(curves.measurements["flux_err"], offsets)
-    runs = table.take(runs, filled := runs["length"] > 0)
-    epoch = curves.measurements["epoch"][offsets[:-1][filled]]
-    frame = _of_epochs(curves).iloc[epoch].reset_index(drop=True).assign(**runs)
+    frames = []
+    for numbers in pieces.in_each():
+        curves = pieces.selection(numbers).read()
+        source, offsets = curves.by_band()
+        runs = {"source": numbers[source], "length": np.diff(offsets)}
+        runs["depth"] = medians(curves.measurements["flux_err"], offsets)
+        runs = table.take(runs, filled := runs["length"] > 0)
+        epoch = curves.measurements["epoch"][offsets[:-1][filled]]
+        frames.append(_of_epochs(curves).iloc[epoch].assign(**runs))
+    frame = pd.concat(frames, ignore_index=True)
     usual = frame.groupby(["field", "band"])[["depth", "length"]].transform("median")
     return frame.join(usual.add_prefix("usual_"))
 
 
-def _misfits(joined: LightCurves, stored: list[LightCurves]) -> Array:
+def _misfits(joined: Pieces, stored: list[Pieces]) -> Array:
     """Name the way in which each source lies outside all that the search has seen, if it does."""
     ours, theirs = _runs(joined), pd.concat(map(_runs, stored)).groupby("band")
     misfit = np.full(len(joined), "", "U6")

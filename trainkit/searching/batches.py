@@ -8,8 +8,7 @@ import numpy as np
 
 from simgen.core.lazy import Lazy
 from simgen.core.lightcurves import LightCurves
-from simgen.io.parts.pieces import Pieces, Selection, by_name
-from simgen.pipeline.merging import merged, with_used_epochs
+from simgen.io.parts.pieces import Pieces, Selection
 from simgen.table import Array, Table
 from trainkit.searching.instrument.correcting import correct
 from trainkit.searching.instrument.patches import deal_out, find_patches
@@ -27,6 +26,7 @@ class Batch:
 
     Each has its `input` (its catalogue's number), `curve` (its row there), `patch`, and `offset`
     in degrees from its field's centre. A corrected point's `row` is its place in the raw curve.
+    After an update, `added` marks the raw measurements that it brought.
     """
 
     raw: LightCurves
@@ -59,13 +59,7 @@ def read_batch(quality: Quality | None, unread: Unread) -> tuple[Batch, Table]:
     return Batch(raw, corrected), images
 
 
-def in_name_order(curves: LightCurves) -> LightCurves:
-    """Sort sources by field and ID, so that no result depends on the order of a table's rows."""
-    order = by_name(curves.sources)
-    return curves if isinstance(order, slice) else curves.select(order)
-
-
-def cut_up(catalogues: Sequence[LightCurves | Pieces]) -> tuple[Sequence[Unread], Array]:
+def cut_up(catalogues: Sequence[Pieces]) -> tuple[Sequence[Unread], Array]:
     """Cut catalogues into batches, of which the first are a fair sample; count their rows too."""
     found = []
     for number, curves in enumerate(catalogues):
@@ -80,20 +74,21 @@ def cut_up(catalogues: Sequence[LightCurves | Pieces]) -> tuple[Sequence[Unread]
     return Lazy(partial(_unread, catalogues), marked), np.array(sizes)
 
 
-def catalogues_of(batches: Sequence[Batch]) -> list[LightCurves]:
-    """Put the raw batches together again, in memory."""
-    raw = [batch.raw for batch in batches]
-    found = []
-    for number in sorted({batch.sources["input"][0] for batch in raw}):
-        whole = merged([batch for batch in raw if batch.sources["input"][0] == number])
-        whole = whole.select(np.argsort(whole.sources["curve"]))
-        sources = {name: c for name, c in whole.sources.items() if name not in _MARKS}
-        found.append(replace(whole, sources=sources))
-    return found
+def catalogues_of(raw: Sequence[LightCurves]) -> list[Pieces]:
+    """Sort the raw curves of a search's batches into the catalogues that they came from."""
+
+    def unmarked(number: int) -> LightCurves:
+        curves = raw[number]
+        sources = {name: c for name, c in curves.sources.items() if name not in _MARKS}
+        measured = {name: c for name, c in curves.measurements.items() if name != "added"}
+        return replace(curves, sources=sources, measurements=measured)
+
+    inputs = np.array([curves.sources["input"][0] for curves in raw])
+    own = (np.flatnonzero(inputs == number).tolist() for number in np.unique(inputs))
+    return [Pieces.of(Lazy(unmarked, numbers)) for numbers in own]
 
 
-def _unread(catalogues: Sequence[LightCurves | Pieces], marks: Table) -> Unread:
-    curves = catalogues[marks["input"][0]]
-    if isinstance(curves, Pieces):
-        return curves.selection(marks["curve"]), marks
-    return with_used_epochs(curves.select(marks["curve"])), marks
+def _unread(catalogues: Sequence[Pieces], marks: Table) -> Unread:
+    chosen = catalogues[marks["input"][0]].selection(marks["curve"])
+    # A catalogue that is held whole must not be sent to a cluster with every batch.
+    return chosen.read() if isinstance(chosen.parts, list) else chosen, marks

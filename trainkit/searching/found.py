@@ -14,16 +14,19 @@ from simgen.core.account import Account
 from simgen.core.errors import InputError
 from simgen.core.lightcurves import LightCurves
 from simgen.core.results import Tabular
-from simgen.io.catalogue import read_catalogue
+from simgen.io.parts.pieces import Pieces
+from simgen.io.parts.scratch import Scratch
 from simgen.io.tables.reading import TableLike
+from simgen.pipeline.joining import keys_of
 from simgen.pipeline.merging import merged, with_used_epochs
 from simgen.runtime.limits import require_memory
 from simgen.runtime.parallel import Workers
-from simgen.runtime.resume import Run
+from simgen.runtime.resume import Run, scratch_run
 from simgen.table import Array, Table
 from trainkit.quality.epochs import EpochQuality
 from trainkit.searching.applying import judge_curves
 from trainkit.searching.batches import Batch, catalogues_of
+from trainkit.searching.labels import UNVETTED
 from trainkit.searching.listing import counted, in_order, listed
 from trainkit.searching.recipe import SearchRecipe
 from trainkit.searching.searcher import Searcher
@@ -40,6 +43,7 @@ OUTDATED = (
 
 _BYTES_OF_A_ROW = 100  # While it is joined to others.
 _MOST_THAT_VARY = 0.4
+_VERDICTS: dict[str, Any] = {"label": UNVETTED, "known": "", "known_separation": np.nan}
 
 
 @dataclass(frozen=True)
@@ -174,7 +178,8 @@ class Found(Tabular):
         """Give the measurements of the source of this rank, which counts from 1.
 
         Beside the catalogue's columns are the `corrected` flux that was tested, its
-        `corrected_err`, and `rejected`, which marks the epochs that were dropped.
+        `corrected_err`, and `rejected`, which marks the epochs that were dropped. After an update,
+        `added` marks the rows that it brought.
         """
         return next(self.curves(self._rows([rank])))[1].curve(0)
 
@@ -207,12 +212,16 @@ class Found(Tabular):
 
         Each gets its `status`, `q_value`, `flags` and the other columns of the list.
         """
-        if not isinstance(curves, LightCurves):
-            curves = read_catalogue(curves, self.recipe.reading_again())
-        current, searcher = self.calibrated(workers)
+        with scratch_run() as run:
+            scratch = Scratch(run, workers)
+            return self.judge_pieces(scratch.read(curves, self.recipe.reading_again()), scratch)
+
+    def judge_pieces(self, curves: Pieces, scratch: Scratch) -> Table:
+        """Do what `judge` does, for curves that have been read into a `scratch` space."""
+        current, searcher = self.calibrated(scratch.workers)
         known = self._images(np.isfinite(self.epochs.epochs["gain"])) if self.epochs else 0
         needs_gains = bool(2 * known > self.image_count)  # If not, the null allows for that.
-        return judge_curves(searcher, current.catalogues(), curves, needs_gains, workers)
+        return judge_curves(searcher, current.pieces(scratch), curves, needs_gains, scratch)
 
     def score(self, curves: "TableLike | LightCurves", workers: Workers | None = None) -> Array:
         """Give the scores of `judge`: above zero for a candidate, and NaN if there is none."""
@@ -223,20 +232,30 @@ class Found(Tabular):
         if self.searcher is not None:
             return self, self.searcher
         logging.getLogger("simgen").warning(OUTDATED)
+        held = [Pieces.of([curves]) for curves in self.catalogues()]
         searcher, sources, blocks = run_search(
-            self.catalogues(), self.names, self.settings, self.recipe.quality, (), Run(0), workers
+            held, self.names, self.settings, self.recipe.quality, (), Run(0), workers
         )
-        if "label" in self.ranked:
-            keys = (table.group_keys(t["input"], t["curve"]) for t in (self.ranked, sources))
-            sources["label"] = self.ranked["label"][table.rows_with(*keys)]
+        sources |= verdicts_in(self.recorded(), sources)
         ranked, batches = in_order(sources), batches_in(blocks)
         return replace(self, searcher=searcher, ranked=ranked, batches=batches), searcher
 
     def catalogues(self) -> list[LightCurves]:
         """Give the raw curves of each catalogue that was searched, whole and in memory."""
         size = _BYTES_OF_A_ROW * int(self.ranked["length"].sum())
-        require_memory("the search's curves", size, "search all the rows afresh, as Parquet")
-        return catalogues_of(self.batches)
+        require_memory("the search's curves", size, "`update` the search, which streams them")
+        held = catalogues_of([batch.raw for batch in self.batches])
+        return [pieces.selection(np.arange(len(pieces))).read() for pieces in held]
+
+    def pieces(self, scratch: Scratch) -> list[Pieces]:
+        """Give the raw curves of each catalogue, copied to where any source is quick to read."""
+        size = int(self.ranked["length"].sum())
+        return catalogues_of(scratch.keep(lambda batch: batch.raw, self.batches, size))
+
+    def recorded(self) -> Table:
+        """Give the little that a later search needs of each source, with a `key` to find it by."""
+        names = ("status", "kind", "q_value", *_VERDICTS)
+        return {"key": _keys(self.ranked)} | {n: self.ranked[n] for n in names if n in self.ranked}
 
     def curves(self, rows: Array) -> Iterator[tuple[Array, LightCurves]]:
         """Yield these rows of the ranking a batch at a time, with the measurements of `curve`."""
@@ -261,6 +280,21 @@ class Found(Tabular):
         if ranks.size == 0 or not np.isin(ranks, self.ranked["rank"]).all():
             raise InputError(f"`rank` must be from 1 to {size}, not {ranks.squeeze().tolist()}.")
         return ranks.astype(int) - 1
+
+
+def rows_in(recorded: Table, sources: Table) -> Array:
+    """Give the row that each source has in what an earlier search `recorded`, or -1."""
+    return table.rows_with(recorded["key"], _keys(sources))
+
+
+def verdicts_in(recorded: Table, sources: Table) -> Table:
+    """Give sources what the user had said of them: their verdicts, and which were known."""
+    rows = rows_in(recorded, sources)
+    return {n: np.append(recorded[n], v)[rows] for n, v in _VERDICTS.items() if n in recorded}
+
+
+def _keys(sources: Table) -> Array:
+    return table.group_keys(sources["input"], keys_of(sources))
 
 
 def _as_corrected(curves: LightCurves) -> LightCurves:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from simgen import table
-from simgen.core.lightcurves import LightCurves
 from simgen.core.photometry import in_given_unit
 from simgen.io.parts.pieces import Pieces
 from simgen.pipeline.merging import stacked
@@ -23,7 +22,6 @@ FEATURES = (
 """The usual statistics that accompany the tests, of each source's most variable band."""
 
 _LARGE = 0.1
-_NAMES = ("source_id", "field", "group", "ra", "dec")
 _LEADING = (
     *("source_id", "field", "band", "catalogue", "rank", "status", "score", "p_value", "q_value"),
     *("flags", "confirmed_by", "kind", "amplitude", "excess_rms", "timescale", "period"),
@@ -61,22 +59,22 @@ def counted(ranked: Table) -> dict[str, Any]:
     }
 
 
-def every_source(catalogues: Sequence[LightCurves | Pieces], names: list[str]) -> Table:
+def every_source(catalogues: Sequence[Pieces], names: list[str]) -> Table:
     """List the IDs, fields, groups and positions of the catalogues' sources, end to end."""
     number = np.repeat(np.arange(len(catalogues)), [*map(len, catalogues)])
     found = {"catalogue": np.array(names)[number]} if len(catalogues) > 1 else {}
-    found |= stacked([{n: c.sources[n] for n in _NAMES if n in c.sources} for c in catalogues])
+    found |= stacked([c.sources for c in catalogues])
     if len(catalogues) > 1 and "ra" not in found:  # The same ID is another source in each.
         found["group"] = table.group_keys(found["group"], number)
     return found
 
 
-def named(sources: Table, catalogues: Sequence[LightCurves | Pieces], names: list[str]) -> Table:
+def named(sources: Table, catalogues: Sequence[Pieces], names: list[str]) -> Table:
     """Give searched sources what `every_source` has for them, and their flux in its own unit."""
     row = sources["curve"] + np.cumsum([0, *map(len, catalogues)])[sources["input"]]
     has_bands = np.any(sources["band"] != "")
     own = {name: column for name, column in sources.items() if name != "band" or has_bands}
-    units = {(c.like if isinstance(c, Pieces) else c).meta.get("flux_unit") for c in catalogues}
+    units = {c.like.meta.get("flux_unit") for c in catalogues}
     if len(units) == 1:
         own |= in_given_unit({"median_flux": own["median_flux"]}, units.pop())
     return own | table.take(every_source(catalogues, names), row)

@@ -36,7 +36,7 @@ _BYTES_OF_A_SOURCE = 1200
 
 @one_thread()
 def run_search(
-    catalogues: Sequence[LightCurves | Pieces],
+    catalogues: Sequence[Pieces],
     names: list[str],
     settings: Search,
     quality: Quality | None,

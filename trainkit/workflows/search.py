@@ -11,20 +11,21 @@ from simgen import table
 from simgen.core.errors import InputError
 from simgen.core.settings import Variability
 from simgen.io.formats import header
+from simgen.io.parts.scratch import Scratch
 from simgen.io.settings import Reading
 from simgen.io.tables.reading import TableLike
 from simgen.io.tables.writing import table_writer, write_table
 from simgen.runtime.inputs import expand, spares_inputs
 from simgen.runtime.output import PathLike, check_folder, staged_folder, write_json
 from simgen.runtime.parallel import Workers, locally, parallel_map
-from simgen.runtime.resume import resumable
+from simgen.runtime.resume import resumable, scratch_run
 from simgen.table import Table
 from trainkit.catalogues import Catalogues, files_read, name_of
 from trainkit.learning.json_files import SearchFile
-from trainkit.searching.found import Found
+from trainkit.searching.found import Found, Input, verdicts_in
 from trainkit.searching.labels import UNVETTED, vetted_labels
 from trainkit.searching.listing import every_source, in_order
-from trainkit.searching.reading import read_for_search
+from trainkit.searching.reading import as_surveys, read_each
 from trainkit.searching.searcher import Rule, rules_in_use
 from trainkit.searching.sensitivity.injecting import first_injections
 from trainkit.searching.settings import Search
@@ -36,6 +37,7 @@ from trainkit.searching.storage.folder import (
     read_state,
     write_state,
 )
+from trainkit.searching.storage.updating import grow
 from trainkit.searching.survey import batches_in, images_in, run_search
 from trainkit.searching.vetting.known import known_sources
 from trainkit.variability.settings import Quality
@@ -99,7 +101,7 @@ def search(
     ----------
     catalogue : path, table, LightCurves, or a list of them
         The light curves. A path may be a glob, and a source's rows may lie in several files.
-        One large Parquet file, or one folder of Parquet parts, is streamed.
+        Large Parquet is streamed, and other files are read one at a time.
     settings : Search, optional
         The false discovery rate, and the kind and size of change to look for.
     output : path, optional
@@ -165,18 +167,26 @@ def search(
         check_folder(output, FILES, overwrite)
     files, token = files_read([*given, update], reading, [Path(output or "", n) for n in FILES])
     with resumable(output or None, [used, in_use, token], seed, files) as run:
-        with read_for_search(given, reading, earlier, run, workers) as read:
+        with scratch_run(run) as on_disk:
+            scratch, grown = Scratch(on_disk, workers), None
+            read = read_each(given, reading, scratch)
+            accounts = {name: pieces.like.account for name, pieces in read.items()}
+            if earlier is None:
+                read = as_surveys(read, scratch)
+            else:
+                read, grown = grow(earlier, read, scratch)
+            before, earlier = earlier.provenance if earlier else {}, None  # Its list is large.
+            names, catalogues = [*read], [*read.values()]
             # A fault in these must not wait till the end.
             if labels is not None or known is not None:
-                _told(labels, known, every_source(read.catalogues, read.names), settings)
+                _told(labels, known, every_source(catalogues, names), settings)
             searcher, sources, blocks = run_search(
-                read.catalogues, read.names, settings, quality, rules, run, workers
+                catalogues, names, settings, quality, rules, run, workers
             )
-        inputs, accounts, grown = read.inputs, read.accounts, read.grown
-        del read
-        sources |= grown.carried(sources) if grown else {}
+        inputs = [Input(c.like.meta.get("flux_unit"), c.like.threshold) for c in catalogues]
+        del read, catalogues
+        sources |= verdicts_in(grown.earlier, sources) if grown else {}
         sources |= _told(labels, known, sources, settings)
-        before = earlier.provenance if earlier else {}
         provenance = {
             "catalogues": [*dict.fromkeys([*before.get("catalogues", ()), *accounts])],
             "labels": before.get("labels") if labels is None else name_of(labels),

@@ -1,24 +1,25 @@
 """A stored search, used on other curves of its survey."""
 
 from collections import Counter
-from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from simgen import table
-from simgen.core.lightcurves import LightCurves
+from simgen.io.parts.pieces import by_name
+from simgen.io.parts.scratch import Scratch
 from simgen.io.settings import Reading
 from simgen.io.tables.writing import check_table_output, write_table
 from simgen.pipeline.merging import stacked
-from simgen.runtime.inputs import note_inputs, spares_inputs
+from simgen.runtime.inputs import expand, spares_inputs
 from simgen.runtime.output import PathLike
 from simgen.runtime.parallel import Workers
-from trainkit.catalogues import Catalogues, name_of
+from simgen.runtime.resume import resumable, scratch_run
+from trainkit.catalogues import Catalogues, files_read, name_of
 from trainkit.searching.found import OUTDATED, Found
 from trainkit.searching.listing import counted, in_order, listed
-from trainkit.searching.reading import in_memory
-from trainkit.workflows.search import FILES, read_search
+from trainkit.searching.reading import as_surveys, read_each
+from trainkit.workflows.search import read_search
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,19 +75,21 @@ def apply_search(
 
     if output is not None:
         check_table_output(output, overwrite)
-    if not isinstance(search, Found):
-        note_inputs(*(Path(search, name) for name in FILES))
     found = search if isinstance(search, Found) else read_search(search)
-    read = in_memory(catalogue, reading or found.recipe.reading_again(), None)
+    given, reading = expand(catalogue), reading or found.recipe.reading_again()
+    files, token = files_read([*given, search], reading, [])
     outdated, found, parts = found.searcher is None, found.calibrated(workers)[0], []
-    for number, (curves, name) in enumerate(zip(read.catalogues, read.names, strict=True)):
-        rows, size = found.judge(cast(LightCurves, curves), workers), len(curves)
-        rows |= {"input": np.full(size, number), "curve": np.arange(size)}
-        rows["on_sky"] = table.group_keys(rows["on_sky"], rows["input"])
-        parts.append(rows | ({"catalogue": np.full(size, name)} if len(read.names) > 1 else {}))
+    with resumable(output, [reading, token], 0, files) as run, scratch_run(run) as on_disk:
+        read = read_each(given, reading, scratch := Scratch(on_disk, workers))
+        for number, (name, curves) in enumerate((surveys := as_surveys(read, scratch)).items()):
+            rows, size = found.judge_pieces(curves, scratch), len(curves)
+            rows = table.take(rows, by_name(rows))
+            rows |= {"input": np.full(size, number), "curve": np.arange(size)}
+            rows["on_sky"] = table.group_keys(rows["on_sky"], rows["input"])
+            parts.append(rows | ({"catalogue": np.full(size, name)} if len(surveys) > 1 else {}))
     rows = listed(in_order(stacked(parts)))
     if output is not None:
-        meta = {"search": name_of(search), "catalogues": list(read.accounts)}
+        meta = {"search": name_of(search), "catalogues": list(read)}
         write_table(rows, output, meta=meta, overwrite=overwrite)
     frame = pd.DataFrame(rows)
     frame.attrs = {
@@ -94,6 +97,6 @@ def apply_search(
         **counted(rows),
         "warnings": [OUTDATED] * outdated,
         "not_fitted": dict(Counter(filter(None, rows["note"].tolist()))),
-        "read": {name: dict(account) for name, account in read.accounts.items()},
+        "read": {name: dict(pieces.like.account) for name, pieces in read.items()},
     }
     return frame

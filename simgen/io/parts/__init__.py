@@ -1,1 +1,1 @@
-"""Catalogues too large for memory: a folder of Parquet parts, regrouped by source on disk."""
+"""Catalogues too large for memory: regrouped by source on disk, and joined there."""

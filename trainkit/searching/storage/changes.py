@@ -7,7 +7,7 @@ import pandas as pd
 
 from simgen import table
 from simgen.table import Table
-from trainkit.searching.found import Found, Update
+from trainkit.searching.found import Found, Update, rows_in
 from trainkit.searching.storage.updating import Grown
 
 _CLEAR, _LARGE = 5.0, 3.0  # In sigma, and as a factor in flux.
@@ -17,10 +17,10 @@ _SHOWN = ("kind", "q_value", "rank", "vetted", "ra", "dec")
 
 def update_of(found: Found, grown: Grown, earlier: str) -> Update:
     """Compare a search with the one that it updates, whose folder is `earlier`."""
-    now, rows = found.ranked, grown.earlier_rows(found.ranked)
+    now, rows = found.ranked, rows_in(grown.earlier, found.ranked)
     blanks: dict[str, Any] = {"status": "", "kind": "", "q_value": np.nan}
-    then = {n: np.append(grown.earlier.ranked[n], v)[rows] for n, v in blanks.items()}
-    news = _departures(found, grown)
+    then = {n: np.append(grown.earlier[n], v)[rows] for n, v in blanks.items()}
+    news = _departures(found)
     is_one, was_one = now["status"] == "candidate", then["status"] == "candidate"
     clear, large = np.abs(news["new_sigma"]) >= _CLEAR, news.pop("large")
     gone = (now["kind"] == "gone") & (then["kind"] != "gone")
@@ -39,11 +39,9 @@ def update_of(found: Found, grown: Grown, earlier: str) -> Update:
     listed["reason"] = np.array([_reason(source) for source in described], str)
     # What the new epochs show comes first; a source that merely crossed the line, last.
     order = np.argsort(~(changed | (rows < 0))[change != ""], kind="stable")
-    added = sum(int(marks.sum()) for marks in grown.added)
-    warnings = grown.warnings + _unused(added, int(news["new_points"].sum()))
-    return Update(
-        earlier, added, grown.repeated, int(np.sum(rows < 0)), table.take(listed, order), warnings
-    )
+    warnings = grown.warnings + _unused(grown.added, int(news["new_points"].sum()))
+    counts = grown.added, grown.repeated, int(np.sum(rows < 0))
+    return Update(earlier, *counts, table.take(listed, order), warnings)
 
 
 def _unused(added: int, tested: int) -> list[str]:
@@ -55,7 +53,7 @@ def _unused(added: int, tested: int) -> list[str]:
     ]
 
 
-def _departures(found: Found, grown: Grown) -> Table:
+def _departures(found: Found) -> Table:
     """For each ranked source, find the new point that is furthest from its band's earlier ones.
 
     `new_sigma` is in units of their scatter and its error together, and `new_ratio` is over their
@@ -64,20 +62,20 @@ def _departures(found: Found, grown: Grown) -> Table:
     ranked, size = found.ranked, table.length(found.ranked)
     news = {name: np.full(size, np.nan) for name in ("new_mjd", "new_ratio", "new_sigma")}
     news = {"new_points": np.zeros(size, int), "large": np.zeros(size, bool)} | news
-    for number, batch in enumerate(tested.corrected for tested in found.batches):
-        if len(here := np.flatnonzero(ranked["batch"] == number)) == 0:
+    for number, batch in enumerate(found.batches):
+        raw, kept, here = batch.raw, batch.corrected, np.flatnonzero(ranked["batch"] == number)
+        if "added" not in raw.measurements:
             continue
-        place, catalogue = np.full(len(batch), -1), ranked["input"][here[0]]
+        place, measured = np.full(len(raw), -1), kept.measurements
         place[ranked["row"][here]] = here
-        raw, measured = grown.catalogues[catalogue], batch.measurements
-        row = raw.offsets[batch.sources["curve"]][batch.owner] + measured["row"]
+        row, source = raw.offsets[kept.owner] + measured["row"], place[kept.owner]
         epoch, flux = raw.measurements["epoch"][row], measured["flux"].astype(float)
         run = np.searchsorted(raw.by_band()[1], row, "right")
-        new = grown.added[catalogue][row]
+        new = raw.measurements["added"][row]
         before = pd.Series(flux[~new]).groupby(run[~new]).agg(["median", "std", "min", "max"])
-        new &= np.isfinite(flux) & (place[batch.owner] >= 0)
+        new &= np.isfinite(flux) & (source >= 0)
         level, scatter, low, high = before.reindex(run[new]).to_numpy().T
-        source, flux, error = place[batch.owner][new], flux[new], measured["flux_err"][new]
+        source, flux, error = source[new], flux[new], measured["flux_err"][new]
         ratio = flux / np.where(level > 0, level, np.nan)
         far = (flux > np.maximum(high, _LARGE * level)) | (flux < np.minimum(low, level / _LARGE))
         points = {
