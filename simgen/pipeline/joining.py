@@ -35,8 +35,9 @@ def sketch(parts: Iterable[LightCurves]) -> LightCurves:
         rows, ends = np.arange(table.length(part.epochs)), part.pointings()
         epochs.append(table.take(part.epochs, np.isin(rows, [ends, ends - 1])))
     offsets = np.zeros(sum(map(table.length, sources)) + 1, int)
-    tables = {"sources": stacked(sources), "epochs": stacked(epochs), "measurements": {}}
-    return replace(part, **tables, offsets=offsets)
+    return replace(
+        part, sources=stacked(sources), epochs=stacked(epochs), measurements={}, offsets=offsets
+    )
 
 
 def surveys_among(sketches: Iterable[LightCurves]) -> list[list[int]]:

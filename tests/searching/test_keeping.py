@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import h5py
 import jsonschema
@@ -129,6 +130,15 @@ def test_an_update_equals_one_search_and_says_what_changed(rows, stored, tmp_pat
     assert (changes.change == "changed").sum() <= 3
     assert contents(folder) == before
     assert trainkit.read_search(tmp_path).summary() == updated.summary()
+
+
+def test_a_search_of_an_earlier_release_keeps_its_verdicts_when_searched_again(stored):
+    """Such a search is read without its `searcher`, and the new one ranks otherwise."""
+    backwards = {name: column[::-1] for name, column in stored[0].ranked.items()}
+    migrated = replace(stored[0], searcher=None, ranked=backwards)
+    for again in (migrated.calibrated()[0], trainkit.search(update=migrated)):
+        assert by_id(again).query("vetted != ''").vetted.to_dict() == {1: "variable", 2: "artefact"}
+        assert by_id(again).status.equals(by_id(stored[0]).status)
 
 
 def test_an_update_keeps_the_settings_that_are_not_typed(rows, tmp_path):

@@ -264,13 +264,19 @@ for name, value in {limits}.items():
     setattr(importlib.import_module(module), name, value)
 
 def save(path, block, save=resume.save_block):
-    if path.name == sys.argv[1]:
+    if path.match(sys.argv[1]):
         os.kill(os.getpid(), signal.SIGKILL)
     save(path, block)
 
 resume.save_block = save
-trainkit.search("parts", trainkit.Search(injections=200), output="out", seed=1)
+trainkit.search("parts", trainkit.Search(injections=200), output="out", seed=1, update={update!r})
 """
+
+
+def kill(block, update=None):
+    """Start a search in a process of its own, which is killed as it comes to save a block."""
+    script = KILLED.format(limits=SMALL, update=update)
+    assert subprocess.run([sys.executable, "-c", script, block], check=False).returncode == -9
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
@@ -287,8 +293,7 @@ def test_one_job_two_dask_and_a_killed_search_agree(tmp_path, rows, cluster, mon
     assert listed(Workers(scheduler=cluster.scheduler_address)) == expected
 
     for block in ("regrouping-3.npy", "testing-3.npy"):
-        script = [sys.executable, "-c", KILLED.format(limits=SMALL), block]
-        assert subprocess.run(script, check=False).returncode == -9
+        kill(block)
     with pytest.raises(InputError, match="no such file"):
         trainkit.search("parts", QUICK, output="out", seed=1, labels="mistyped.csv")
     examined, examine = [], trainkit.searching.survey.examine
@@ -299,6 +304,83 @@ def test_one_job_two_dask_and_a_killed_search_agree(tmp_path, rows, cluster, mon
     assert listed(ONE, "out") == expected
     assert len(examined) == len(trainkit.read_search("out").batches) - 3
     assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "out", "parts"]
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """The number of measurements in each set of light curves that is made."""
+    sizes = []
+    monkeypatch.setattr(simgen.LightCurves, "__post_init__", lambda c: sizes.append(c.offsets[-1]))
+    monkeypatch.setattr("trainkit.searching.instrument.patches._MOST_IN_A_PATCH", 120)
+    return sizes
+
+
+def assert_same_list(one, other):
+    """Mean positions are summed in another order when rows are joined, so the last bits differ."""
+    frames = (x if isinstance(x, pd.DataFrame) else x.to_pandas() for x in (one, other))
+    one, other = (frame.sort_values(["field", "source_id"], ignore_index=True) for frame in frames)
+    pd.testing.assert_frame_equal(one.drop(columns="rank"), other.drop(columns="rank"), rtol=1e-5)
+
+
+def last(rows, count):
+    return rows.groupby("field").mjd.rank("dense", ascending=False) <= count
+
+
+def wandering(rows):
+    """Positions that differ between epochs, but for those of one field."""
+    off = np.random.default_rng(1).normal(0, 1e-5, len(rows))
+    return rows.assign(dec=rows.dec + off * (rows.field != "wide"))
+
+
+@pytest.mark.parametrize("change", [pd.DataFrame.copy, wandering])
+def test_an_update_is_one_search_of_all_the_rows_but_never_holds_them(tmp_path, rows, held, change):
+    rows = change(rows)
+    late = last(rows, 1) & (rows.source_id % 3 > 0) | (rows.source_id % 50 == 9)
+    earlier = trainkit.search(in_parts(rows[~late], tmp_path / "old"), QUICK, seed=1)
+    new = rows[late | last(rows, 3) & (rows.source_id % 3 > 0)]
+    updated = trainkit.search(shuffled(new, tmp_path / "new"), update=earlier)
+    assert max(held) < len(rows) / 3
+    assert_same_list(updated, trainkit.search(rows, QUICK, seed=1))
+    counts = updated.summary()["update"]
+    assert (counts["rows_added"], counts["rows_repeated"]) == (late.sum(), len(new) - late.sum())
+    assert counts["sources_added"] == len(updated.to_pandas()) - len(earlier.to_pandas()) > 10
+    assert sum(batch.raw.measurements["added"].sum() for batch in updated.batches) == late.sum()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+def test_a_killed_update_carries_on(tmp_path, rows, monkeypatch):
+    monkeypatch.setattr("trainkit.report.search.write_report", lambda path, *_: path.touch())
+    monkeypatch.chdir(tmp_path)
+    trainkit.search(rows[~last(rows, 1)], QUICK, output="old", seed=1)
+    in_parts(rows[last(rows, 1)], tmp_path / "parts")
+    joined, join = [], trainkit.searching.storage.updating._join
+    monkeypatch.setattr(
+        "trainkit.searching.storage.updating._join", lambda parts: joined.append(1) or join(parts)
+    )
+    trainkit.search("parts", QUICK, update="old", output="whole", seed=1)
+    pieces = len(joined)
+    kill("step-3/joining-4.npy", update="old")
+    trainkit.search("parts", QUICK, update="old", output="out", seed=1)
+    assert len(joined) == 2 * pieces - 4
+    for name in ("candidates.csv", "changes.csv"):
+        assert (tmp_path / "out" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+
+
+def test_a_pattern_of_parts_is_one_survey_and_is_never_held_whole(tmp_path, rows, held):
+    found = trainkit.search(shuffled(rows, tmp_path / "parts") / "*.parquet", QUICK, seed=1)
+    assert max(held) < len(rows) / 3
+    assert_same_list(found, trainkit.search(rows, QUICK, seed=1))
+
+
+def test_other_curves_are_judged_a_piece_at_a_time(tmp_path, rows, held):
+    found = trainkit.search(in_parts(rows, tmp_path / "parts"), QUICK, seed=1)
+    judged = trainkit.apply_search(found, tmp_path / "parts", output=tmp_path / "judged.csv")
+    assert max(held) < len(rows) / 3
+    assert_same_list(judged.drop(columns="note"), found)
+    # Sources of their own come after all the stored pieces, and their times were rounded.
+    few = rows[rows.source_id % 100 == 1].assign(source_id=lambda r: r.source_id + 7000)
+    np.testing.assert_allclose(found.score(few.round({"mjd": 9})), found.score(few), rtol=1e-6)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["judged.csv", "parts"]
 
 
 def test_an_interrupted_search_of_other_data_in_memory_starts_afresh(tmp_path, rows, monkeypatch):

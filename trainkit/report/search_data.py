@@ -163,7 +163,8 @@ def _changes(found: Found) -> Table:
         return {}
     row = np.full(table.length(found.ranked), -1)
     row[changes["rank"] - 1] = np.arange(table.length(changes))
-    return {name: np.append(changes[name], "")[row] for name in ("change", "reason")}
+    # As objects, since text of one width would take 400 bytes for every source.
+    return {n: np.append(changes[n], "").astype(object)[row] for n in ("change", "reason")}
 
 
 def _given_classes(found: Found) -> Table:

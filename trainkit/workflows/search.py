@@ -29,7 +29,7 @@ from trainkit.searching.reading import as_surveys, read_each
 from trainkit.searching.searcher import Rule, rules_in_use
 from trainkit.searching.sensitivity.injecting import first_injections
 from trainkit.searching.settings import Search
-from trainkit.searching.storage.changes import update_of
+from trainkit.searching.storage.changes import with_changes
 from trainkit.searching.storage.folder import (
     STATE,
     SUMMARY,
@@ -168,14 +168,14 @@ def search(
     files, token = files_read([*given, update], reading, [Path(output or "", n) for n in FILES])
     with resumable(output or None, [used, in_use, token], seed, files) as run:
         with scratch_run(run) as on_disk:
-            scratch, grown = Scratch(on_disk, workers), None
-            read = read_each(given, reading, scratch)
+            read = read_each(given, reading, scratch := Scratch(on_disk, workers))
             accounts = {name: pieces.like.account for name, pieces in read.items()}
             if earlier is None:
-                read = as_surveys(read, scratch)
+                read, added, before, recorded = as_surveys(read, scratch), None, {}, {}
             else:
-                read, grown = grow(earlier, read, scratch)
-            before, earlier = earlier.provenance if earlier else {}, None  # Its list is large.
+                read, added = grow(earlier, name_of(update), read, scratch)
+                before, recorded = earlier.provenance, earlier.recorded()
+            del earlier  # Its list is large.
             names, catalogues = [*read], [*read.values()]
             # A fault in these must not wait till the end.
             if labels is not None or known is not None:
@@ -185,7 +185,7 @@ def search(
             )
         inputs = [Input(c.like.meta.get("flux_unit"), c.like.threshold) for c in catalogues]
         del read, catalogues
-        sources |= verdicts_in(grown.earlier, sources) if grown else {}
+        sources |= verdicts_in(recorded, sources) if recorded else {}
         sources |= _told(labels, known, sources, settings)
         provenance = {
             "catalogues": [*dict.fromkeys([*before.get("catalogues", ()), *accounts])],
@@ -198,8 +198,7 @@ def search(
         ranked, batches = in_order(sources), batches_in(blocks)
         found = Found(ranked, {}, searcher, batches, inputs, images, epochs, accounts, provenance)
         found = replace(found, injections=first_injections(found, run.seed, workers))
-        if grown:
-            found = replace(found, update=update_of(found, grown, name_of(update)))
+        found = replace(found, update=added and with_changes(added, found, recorded))
         if output:
             with staged_folder(output, FILES, overwrite, run.folder) as folder:
                 _write(found, folder, workers)

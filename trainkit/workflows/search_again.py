@@ -1,6 +1,7 @@
 """A stored search, used on other curves of its survey."""
 
 from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,7 @@ from simgen.io.parts.scratch import Scratch
 from simgen.io.settings import Reading
 from simgen.io.tables.writing import check_table_output, write_table
 from simgen.pipeline.merging import stacked
-from simgen.runtime.inputs import expand, spares_inputs
+from simgen.runtime.inputs import expand, note_inputs, spares_inputs
 from simgen.runtime.output import PathLike
 from simgen.runtime.parallel import Workers
 from simgen.runtime.resume import resumable, scratch_run
@@ -19,7 +20,7 @@ from trainkit.catalogues import Catalogues, files_read, name_of
 from trainkit.searching.found import OUTDATED, Found
 from trainkit.searching.listing import counted, in_order, listed
 from trainkit.searching.reading import as_surveys, read_each
-from trainkit.workflows.search import read_search
+from trainkit.workflows.search import FILES, read_search
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,9 +76,11 @@ def apply_search(
 
     if output is not None:
         check_table_output(output, overwrite)
+    if not isinstance(search, Found):
+        note_inputs(*(Path(search, name) for name in FILES))
     found = search if isinstance(search, Found) else read_search(search)
     given, reading = expand(catalogue), reading or found.recipe.reading_again()
-    files, token = files_read([*given, search], reading, [])
+    files, token = files_read([*given, search], reading, [Path(output or "")])
     outdated, found, parts = found.searcher is None, found.calibrated(workers)[0], []
     with resumable(output, [reading, token], 0, files) as run, scratch_run(run) as on_disk:
         read = read_each(given, reading, scratch := Scratch(on_disk, workers))

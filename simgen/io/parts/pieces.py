@@ -123,7 +123,7 @@ class Pieces:
 
     def in_each(self) -> list[Array]:
         """List the numbers of the sources in each piece."""
-        return np.split(np.argsort(self._piece, kind="stable"), self.starts[1:-1])
+        return np.split(np.argsort(self._index["piece"], kind="stable"), self.starts[1:-1])
 
     def each(self) -> Sequence[Selection]:
         """Choose the sources of each piece in turn."""
@@ -138,22 +138,16 @@ class Pieces:
     @property
     def cuts_fields(self) -> bool:
         """Whether any field lies in several pieces."""
-        return self._cuts_fields(self._index)
+        return _cuts_fields(self._index)
 
     def epochs(self) -> tuple[Table, list[Array]]:
         """Give one table of all the epochs, and for each piece the rows of its own in that."""
         return merged_epochs([copied(part.epochs) for part in self.parts])
 
-    @property
-    def _piece(self) -> Array:
-        return self.at(self._index["place"]).piece
-
-    def _cuts_fields(self, index: Table) -> bool:
-        return bool(np.any(np.diff(self.at(index["place"]).piece)[np.diff(_fields(index)) == 0]))
-
     @cached_property
     def _index(self) -> Table:
         index = stacked([_indexed(part) for part in self.parts]) | {"place": np.arange(len(self))}
+        index["piece"] = self.at(index["place"]).piece
         index = table.take(index, by_name(index))
         return index if self.grouped else index | {"group": self._groups(index)}
 
@@ -161,7 +155,7 @@ class Pieces:
         """Give one group to twins in different pieces: at one place, or sharing a measurement."""
         _, first, same = np.unique(index["group"], return_index=True, return_inverse=True)
         pairs = np.array([np.arange(len(self)), first[same]])
-        if "ra" in self.like.measurements and self._cuts_fields(index):
+        if "ra" in self.like.measurements and _cuts_fields(index):
             reach = np.concatenate([*map(groups.reach, self.parts)])[index["place"]]
             if len(near := groups.within_reach(index, reach)):
                 shared = groups.sharing(self.at(index["place"][near]).read())
@@ -178,6 +172,10 @@ def by_name(sources: Table) -> Array | slice:
 def _indexed(part: LightCurves) -> Table:
     names = {name: part.sources[name] for name in _INDEXED if name in part.sources}
     return copied(names) | {"counts": part.counts}
+
+
+def _cuts_fields(index: Table) -> bool:
+    return bool(np.any(np.diff(index["piece"])[np.diff(_fields(index)) == 0]))
 
 
 def _fields(index: Table) -> Array:

@@ -1,5 +1,6 @@
 """What an update changed: the sources that became candidates, ceased to be, or did something."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,17 @@ import pandas as pd
 from simgen import table
 from simgen.table import Table
 from trainkit.searching.found import Found, Update, rows_in
-from trainkit.searching.storage.updating import Grown
 
 _CLEAR, _LARGE = 5.0, 3.0  # In sigma, and as a factor in flux.
 _NOTABLE = 3.0
 _SHOWN = ("kind", "q_value", "rank", "vetted", "ra", "dec")
 
 
-def update_of(found: Found, grown: Grown, earlier: str) -> Update:
-    """Compare a search with the one that it updates, whose folder is `earlier`."""
-    now, rows = found.ranked, rows_in(grown.earlier, found.ranked)
+def with_changes(update: Update, found: Found, earlier: Table) -> Update:
+    """Compare a search with what the one that it updates had `recorded`."""
+    now, rows = found.ranked, rows_in(earlier, found.ranked)
     blanks: dict[str, Any] = {"status": "", "kind": "", "q_value": np.nan}
-    then = {n: np.append(grown.earlier[n], v)[rows] for n, v in blanks.items()}
+    then = {n: np.append(earlier[n], v)[rows] for n, v in blanks.items()}
     news = _departures(found)
     is_one, was_one = now["status"] == "candidate", then["status"] == "candidate"
     clear, large = np.abs(news["new_sigma"]) >= _CLEAR, news.pop("large")
@@ -39,9 +39,8 @@ def update_of(found: Found, grown: Grown, earlier: str) -> Update:
     listed["reason"] = np.array([_reason(source) for source in described], str)
     # What the new epochs show comes first; a source that merely crossed the line, last.
     order = np.argsort(~(changed | (rows < 0))[change != ""], kind="stable")
-    warnings = grown.warnings + _unused(grown.added, int(news["new_points"].sum()))
-    counts = grown.added, grown.repeated, int(np.sum(rows < 0))
-    return Update(earlier, *counts, table.take(listed, order), warnings)
+    warnings = update.warnings + _unused(update.rows_added, int(news["new_points"].sum()))
+    return replace(update, changes=table.take(listed, order), warnings=warnings)
 
 
 def _unused(added: int, tested: int) -> list[str]:
@@ -59,27 +58,22 @@ def _departures(found: Found) -> Table:
     `new_sigma` is in units of their scatter and its error together, and `new_ratio` is over their
     median. A `large` one is beyond all of them, and a large factor from that median.
     """
-    ranked, size = found.ranked, table.length(found.ranked)
+    size = table.length(found.ranked)
     news = {name: np.full(size, np.nan) for name in ("new_mjd", "new_ratio", "new_sigma")}
     news = {"new_points": np.zeros(size, int), "large": np.zeros(size, bool)} | news
-    for number, batch in enumerate(found.batches):
-        raw, kept, here = batch.raw, batch.corrected, np.flatnonzero(ranked["batch"] == number)
-        if "added" not in raw.measurements:
+    for rows, curves in found.curves(np.arange(size)):
+        measured, offsets = curves.measurements, curves.by_band()[1]
+        if (new := measured.get("added")) is None:
             continue
-        place, measured = np.full(len(raw), -1), kept.measurements
-        place[ranked["row"][here]] = here
-        row, source = raw.offsets[kept.owner] + measured["row"], place[kept.owner]
-        epoch, flux = raw.measurements["epoch"][row], measured["flux"].astype(float)
-        run = np.searchsorted(raw.by_band()[1], row, "right")
-        new = raw.measurements["added"][row]
+        flux, run = measured["corrected"], np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         before = pd.Series(flux[~new]).groupby(run[~new]).agg(["median", "std", "min", "max"])
-        new &= np.isfinite(flux) & (source >= 0)
+        new = new & np.isfinite(flux)
         level, scatter, low, high = before.reindex(run[new]).to_numpy().T
-        source, flux, error = source[new], flux[new], measured["flux_err"][new]
+        source, flux, error = rows[curves.owner[new]], flux[new], measured["corrected_err"][new]
         ratio = flux / np.where(level > 0, level, np.nan)
         far = (flux > np.maximum(high, _LARGE * level)) | (flux < np.minimum(low, level / _LARGE))
         points = {
-            "new_mjd": raw.epochs["mjd"][epoch[new]],
+            "new_mjd": curves.epochs["mjd"][measured["epoch"][new]],
             "new_ratio": ratio,
             "new_sigma": (flux - level) / np.hypot(np.nan_to_num(scatter), error),
             "large": far & (np.abs(flux - level) >= _CLEAR * error),

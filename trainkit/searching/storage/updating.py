@@ -1,6 +1,6 @@
 """New rows joined to those of a stored search, and marked as `added`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,35 +9,19 @@ from simgen.core.lightcurves import LightCurves
 from simgen.io.parts.pieces import Pieces
 from simgen.io.parts.scratch import Scratch
 from simgen.pipeline import joining
-from simgen.table import Table
-from trainkit.searching.found import OUTDATED, Found
+from trainkit.searching.found import OUTDATED, Found, Update
 from trainkit.searching.reading import as_one
 
 _UNUSED = {"ra", "dec", "peak_flux_err"}
 
 
-@dataclass(frozen=True, eq=False)
-class Grown:
-    """What an update needs of the search before it, and of the rows that it was given.
-
-    Attributes
-    ----------
-    earlier
-        What that search had `recorded` of each source.
-    added, repeated
-        The number of rows that were new, and that were stored already.
-    """
-
-    earlier: Table
-    added: int
-    repeated: int
-    warnings: list[str]
-
-
 def grow(
-    earlier: Found, read: dict[str, Pieces], scratch: Scratch
-) -> tuple[dict[str, Pieces], Grown]:
-    """Join each of the catalogues that were `read` to the stored one that it continues."""
+    earlier: Found, folder: str, read: dict[str, Pieces], scratch: Scratch
+) -> tuple[dict[str, Pieces], Update]:
+    """Join each of the catalogues that were `read` to the stored one that it continues.
+
+    The `Update` counts what was added to the search in `folder`; its changes are yet to be found.
+    """
     names, stored = earlier.names, earlier.pieces(scratch)
     surveys = [[pieces] for pieces in stored]
     sketches = [joining.sketch(pieces.parts) for pieces in stored] if read else []
@@ -65,8 +49,9 @@ def grow(
     lack = f"The new rows lack {', '.join(sorted(lost))}, so the earlier ones' are no longer used."
     warnings = [lack] * bool(lost) + [OUTDATED] * (earlier.searcher is None)
     before, given, after = (sum(p.measurements for p in c) for c in (stored, read.values(), joined))
-    grown = Grown(earlier.recorded(), after - before, before + given - after, warnings)
-    return dict(zip(names, joined, strict=True)), grown
+    sources = sum(map(len, joined)) - sum(map(len, stored))
+    update = Update(folder, after - before, before + given - after, sources, {}, warnings)
+    return dict(zip(names, joined, strict=True)), update
 
 
 def _as_added(curves: LightCurves, like: LightCurves | None = None) -> LightCurves:
