@@ -63,7 +63,7 @@ def cut_up(catalogues: Sequence[Pieces]) -> tuple[Sequence[Unread], Array]:
     """Cut catalogues into batches, of which the first are a fair sample; count their rows too."""
     found = []
     for number, curves in enumerate(catalogues):
-        (patch, offset), counts = find_patches(curves.sources), curves.counts
+        (patch, offset), counts = find_patches(curves.sources, curves.counts), curves.counts
         parts = deal_out(patch, counts)
         for place, rows in enumerate(parts):
             marks = (np.full(len(rows), number), rows, patch[rows], offset[rows])

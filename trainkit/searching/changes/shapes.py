@@ -27,7 +27,7 @@ _YEAR, _MANY_DAYS = 365.25, 20
 _SAMPLING = 0.7  # The variance of ln of a robust rms, times its degrees of freedom.
 _OWN_FLOORS = np.arange(-3, 8, 0.25)
 _FLOOR_SPREAD = 0.4  # In ln of the floor of the noise, from one source to another.
-_TWINS = 3000
+_TWINS, _TWIN_ROWS = 3000, 2**18  # In all, and at one time.
 _LEVELS = np.linspace(-2.5, 2.3, 25)  # In Gaussian sigma; 30 of the twins lie above the last.
 _RESTLESS = 1.15
 _FEWEST_CYCLES = 2.5
@@ -155,11 +155,13 @@ def white_noise(samples: Sequence[Series]) -> Table:
     octaves, found = np.unique(octave[octave >= 0]), []
     for one in octaves:
         rng = stream(0, "white noise", int(one))
-        twins = rng.choice(np.flatnonzero(octave == one), _TWINS)
-        rows = rows_of(offsets_of(counts), twins)
-        noise = sigma[rows] * rng.standard_normal(len(rows))
-        evidence = red_noise(time[rows], noise, sigma[rows], offsets_of(counts[twins]))
-        found.append(np.quantile(np.nan_to_num(evidence["red_evidence"]), special.ndtr(_LEVELS)))
+        chosen, evidence = rng.choice(np.flatnonzero(octave == one), _TWINS), []
+        for twins in np.array_split(chosen, 1 + counts[chosen].sum() // _TWIN_ROWS):
+            rows = rows_of(offsets_of(counts), twins)
+            noise = sigma[rows] * rng.standard_normal(len(rows))
+            red = red_noise(time[rows], noise, sigma[rows], offsets_of(counts[twins]))
+            evidence.extend(red["red_evidence"])
+        found.append(np.quantile(np.nan_to_num(evidence), special.ndtr(_LEVELS)))
     return {"octaves": octaves, "evidence": np.reshape(found, (-1, len(_LEVELS)))}
 
 

@@ -19,14 +19,9 @@ def shared_event(series: Series) -> Array:
     """Mark flares and dips in an image that has too many others of about their size, or more."""
     survey, found = series.survey, np.zeros(len(series.curves), bool)
     peaks = np.flatnonzero(series.time == series.sources["event_mjd"][series.owner])
-    same = {k: np.roll(survey.owner, k) == survey.owner for k in (1, -1)}
     for name, side in (("flare", 1), ("dip", -1)):
         own = peaks[series.sources["kind"][series.owner[peaks]] == name]
-        # Only lone outliers are company: long events overlap in time without any common cause.
-        beside = np.maximum(*(np.roll(side * survey.change, k) * same[k] for k in (1, -1)))
-        outliers = np.flatnonzero(
-            (side * survey.deviates > CLEAR) & (side * survey.change > 2 * beside)
-        )
+        outliers = survey.once(_lone_outliers)[side]
         # Sizes go in steps of a factor of 2, and one step less is still company.
         ours, theirs = (
             np.log2((side * one.change[rows] / one.sigma[rows] / CLEAR).clip(1)).astype(int)
@@ -36,6 +31,20 @@ def shared_event(series: Series) -> Array:
             company, rows = outliers[theirs >= size - 1], own[ours == size]
             crowded = survey.crowded(survey.epoch[company], series.epoch[rows], series is survey)
             found[series.owner[rows[crowded]]] = True
+    return found
+
+
+def _lone_outliers(series: Series) -> dict[int, Array]:
+    """List the points on each side, 1 and -1, that are over twice as far out as those beside them.
+
+    Only these are company: long events overlap in time without any common cause.
+    """
+    found, owner = {}, series.owner
+    for side in (1, -1):
+        rows = np.flatnonzero(side * series.deviates > CLEAR)
+        beside = np.array([rows - 1, rows + 1]) % max(len(owner), 1)
+        height = np.max(side * series.change[beside] * (owner[beside] == owner[rows]), axis=0)
+        found[side] = rows[side * series.change[rows] > 2 * height]
     return found
 
 
@@ -55,56 +64,73 @@ def shared_pattern(series: Series) -> Array:
     for rows, others in series.patches():
         others = others[np.argsort(-restless[others], kind="stable")[:_MOST_COMPARED]]
         rows, others = rows[asked[rows]], others[restless[others] > 0]
-        if len(rows) and len(others) >= _FEWEST_ALIKE:
-            curves, steps = _correlations(series, rows, others)
-            apart = series.sources["group"][rows, np.newaxis] != survey.sources["group"][others]
-            for least in _ALIKE:
-                alike = np.abs(steps) > least
-                follows = alike[:, 0] & (curves * np.sign(steps[:, 0]) > least) & apart
-                # At one shift a pattern may match itself, as where a rise meets the later fall.
-                shifted = np.sort(alike[:, 1:].sum(axis=2))[:, :-1]
-                count, chance = follows.sum(axis=1), (shifted.sum(axis=1) + 1) / (_SHIFTS - 1)
-                chance *= 1 + chance / _COMMON
-                found[rows] |= (count >= _FEWEST_ALIKE) & beyond_chance(count, chance)
+        if not len(rows) or len(others) < _FEWEST_ALIKE:
+            continue
+        images, theirs = _on_their_images(survey, others)
+        curves = _correlate_curves(series, rows, images, theirs)
+        steps = _correlate_steps(series, rows, images, theirs, np.zeros(1, int))[:, 0]
+        apart = series.sources["group"][rows, np.newaxis] != survey.sources["group"][others]
+        likeness = np.minimum(np.abs(steps), curves * np.sign(steps)) * apart
+        followed = np.sum(likeness > min(_ALIKE), axis=1) >= _FEWEST_ALIKE
+        rows, likeness = rows[followed], likeness[followed]
+        shifts = (np.arange(1, _SHIFTS + 1) * len(images) // (_SHIFTS + 1)).clip(1)
+        shifted = np.abs(_correlate_steps(series, rows, images, theirs, shifts))
+        for least in _ALIKE:
+            # At one shift a pattern may match itself, as where a rise meets the later fall.
+            by_chance = np.sort(np.sum(shifted > least, axis=2))[:, :-1].sum(axis=1)
+            count, chance = np.sum(likeness > least, axis=1), (by_chance + 1) / (_SHIFTS - 1)
+            chance *= 1 + chance / _COMMON
+            found[rows] |= (count >= _FEWEST_ALIKE) & beyond_chance(count, chance)
     return found
 
 
-def _correlations(series: Series, rows: Array, others: Array) -> tuple[Array, Array]:
-    """Correlate some sources with `others` of the survey, in the images that the first have.
+def _on_their_images(survey: Series, others: Array) -> tuple[Array, Array]:
+    """List the images of some sources, and give their changes, with axes (image, other).
 
-    Returns
-    -------
-    Those of the curves, with axes (row, other); and of the steps, with axes (row, shift, other).
+    In an image that lacks a source, its last point stands in.
     """
-    survey, points = series.survey, rows_of(series.survey.offsets, others)
-    images, image = np.unique(survey.epoch[points], return_inverse=True)
+    points = rows_of(survey.offsets, others)
+    image, images = pd.factorize(survey.epoch[points], sort=True)
     theirs = np.full((len(images), len(others)), np.nan, np.float32)
     line = np.repeat(np.arange(len(others)), survey.sources["points"][others])
     theirs[image, line] = survey.change[points]
-    theirs = pd.DataFrame(theirs).ffill().bfill().to_numpy().copy("C")
+    return images, pd.DataFrame(theirs).ffill().bfill().to_numpy().copy("C")
 
-    points, counts = rows_of(series.offsets, rows), series.sources["points"][rows]
+
+def _points(series: Series, rows: Array, images: Array) -> tuple[Array, Array, Array]:
+    """List some sources' points, the last of the `images` up to each, and each source's count."""
+    points = rows_of(series.offsets, rows)
     image = (np.searchsorted(images, series.epoch[points], "right") - 1).clip(0)
-    time, change, weight = series.time[points], series.change[points], series.sigma[points] ** -2
-    line, weights = np.repeat(np.arange(len(rows)), counts), np.zeros((len(rows), len(images)))
-    weights[line, image], ours = weight, np.zeros(weights.shape)
-    ours[line, image] = change
+    return points, image, series.sources["points"][rows]
+
+
+def _correlate_curves(series: Series, rows: Array, images: Array, theirs: Array) -> Array:
+    """Give weighted correlations with axes (row, other), in the images that the rows have."""
+    points, image, counts = _points(series, rows, images)
+    line = np.repeat(np.arange(len(rows)), counts)
+    weights, ours = np.zeros((2, len(rows), len(images)))
+    weights[line, image], ours[line, image] = series.sigma[points] ** -2, series.change[points]
     weights /= weights.sum(axis=1, keepdims=True)
     ours -= np.sum(weights * ours, axis=1, keepdims=True)
     variances = np.sum(weights * ours**2, axis=1, keepdims=True) * (
         weights @ theirs**2 - (weights @ theirs) ** 2
     )
-    shifts = np.arange(_SHIFTS + 1) * len(images) // (_SHIFTS + 1)
-    shifts[1:] = shifts[1:].clip(1)
-    steps, squares = np.zeros((2, len(rows), len(shifts), len(others)), np.float32)
-    _correlate_steps(
-        time, change, weight, image, offsets_of(counts), theirs, shifts, steps, squares
-    )
-    return (weights * ours) @ theirs / np.sqrt(variances.clip(1e-30)), steps
+    return (weights * ours) @ theirs / np.sqrt(variances.clip(1e-30))
+
+
+def _correlate_steps(
+    series: Series, rows: Array, images: Array, theirs: Array, shifts: Array
+) -> Array:
+    """Give the correlations of the steps from point to point, with axes (row, shift, other)."""
+    points, image, counts = _points(series, rows, images)
+    time, change, weight = series.time[points], series.change[points], series.sigma[points] ** -2
+    steps, squares = np.zeros((2, len(rows), len(shifts), theirs.shape[1]), np.float32)
+    _sum_steps(time, change, weight, image, offsets_of(counts), theirs, shifts, steps, squares)
+    return steps
 
 
 @loop
-def _correlate_steps(
+def _sum_steps(
     time: Array,
     change: Array,
     weight: Array,

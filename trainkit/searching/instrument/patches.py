@@ -12,36 +12,43 @@ from simgen.pipeline.images import as_images
 from simgen.table import Array, Table
 
 _MOST_IN_A_PATCH = 2500
+_PATCH_ROWS, _FEWEST_TO_HALVE = 2**21, 500
 _BATCH_ROWS = 2**19
 _LINK = 6  # In median distances to the nearest source; a Poisson field has no gaps so wide.
 _FEWEST_IN_A_CLUMP = 5
 
 
-def find_patches(sources: Table) -> tuple[Array, Array]:
+def find_patches(sources: Table, counts: Array) -> tuple[Array, Array]:
     """Number each source's patch, and give its degrees from the centre of its field.
 
-    A patch is a field or, with none named, a clump on the sky. Large ones are halved across their
-    longest axis, until one smooth surface can describe an image's gain across them.
+    A patch is a field or, with none named, a clump on the sky. It is halved until one smooth
+    surface can describe an image's gain across it, and its `counts` of rows take little memory.
     """
-    patch = table.factorise(sources.get("field", np.zeros(table.length(sources))))[1]
-    if "ra" not in sources:
-        return patch, np.full(len(patch), np.nan, np.float32)
-    where = unit_vectors(sources["ra"], sources["dec"])
-    if not patch.any():
-        patch = _clumps(sources["ra"], sources["dec"], where)
+    patch = table.factorise(sources.get("field", np.zeros(len(counts))))[1]
+    where, most = np.full((len(patch), 3), np.nan), len(patch)
+    if "ra" in sources:
+        where, most = unit_vectors(sources["ra"], sources["dec"]), _MOST_IN_A_PATCH
+        patch = patch if patch.any() else _clumps(sources["ra"], sources["dec"], where)
     where -= centres(where, patch)
     offset = np.degrees(np.linalg.norm(where, axis=1)).astype(np.float32)
     where, count = np.nan_to_num(where), patch.max() + 1
-    order = np.argsort(patch, kind="stable")
-    large = np.split(order, np.cumsum(np.bincount(patch))[:-1])
-    while large := [rows for rows in large if len(rows) > _MOST_IN_A_PATCH]:
-        rows = large.pop()
-        along = where[rows] @ np.linalg.eigh(np.cov(where[rows].T))[1][:, -1]
-        along *= np.sign(along[0] - np.median(along))  # An eigenvector has no sign of its own.
-        low, high = np.array_split(rows[np.argsort(along, kind="stable")], 2)
-        patch[high], count = count, count + 1
-        large += [low, high]
+    waiting = np.split(np.argsort(patch, kind="stable"), np.cumsum(np.bincount(patch))[:-1])
+    while waiting:
+        rows = waiting.pop()
+        if len(rows) > (most if counts[rows].sum() <= _PATCH_ROWS else _FEWEST_TO_HALVE):
+            low, high = _halves(rows, where[rows])
+            patch[high], count = count, count + 1
+            waiting += [low, high]
     return patch, offset
+
+
+def _halves(rows: Array, where: Array) -> list[Array]:
+    """Cut sources across their longest axis or, if they have no positions, deal them in turn."""
+    if not where.any():
+        return [rows[::2], rows[1::2]]
+    along = where @ np.linalg.eigh(np.cov(where.T))[1][:, -1]
+    along *= np.sign(along[0] - np.median(along))  # An eigenvector has no sign of its own.
+    return np.array_split(rows[np.argsort(along, kind="stable")], 2)
 
 
 def centres(where: Array, group: Array) -> Array:

@@ -124,8 +124,8 @@ class Series:
 
         Both are rows of the epochs. Where the asker is `counted` among the events, it is left out.
         """
-        pointing, epoch = pointing_of(self.curves), self.curves.measurements["epoch"]
-        count, held = (np.bincount(x, minlength=len(pointing)) for x in (events, epoch))
+        pointing, held = pointing_of(self.curves), self.once(_rows_in_images)
+        count = np.bincount(events, minlength=len(pointing))
         elsewhere, rows = (np.bincount(pointing, x)[pointing] - x for x in (count, held))
         return beyond_chance(count[asked] - counted, (held * (elsewhere + 1) / rows.clip(1))[asked])
 
@@ -133,6 +133,11 @@ class Series:
 def beyond_chance(count: Array, expected: Array) -> Array:
     """Mark the counts that a Poisson distribution gives less than once in a thousand times."""
     return (count >= FEWEST_IN_COMPANY) & (special.gammainc(np.maximum(count, 1), expected) < _RARE)
+
+
+def _rows_in_images(series: Series) -> Array:
+    curves = series.curves
+    return np.bincount(curves.measurements["epoch"], minlength=len(curves.epochs["mjd"]))
 
 
 def _rows_by(group: Array) -> dict[int, Array]:
