@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simgen.core.compiled import loop
+from simgen.core.compiled import loop, vector_loop
 from simgen.core.medians import group_medians, medians
 from simgen.table import Array
 
@@ -77,13 +77,18 @@ def fit_gains(
     shift = usual * (ratio - 1)[epoch]
     prior = np.full((pointing.max(initial=0) + 1, terms), _USUAL_TERM**2)
     weight = np.empty(len(flux))
+    # The matrices are laid flat, so that one loop over all their entries can be vectorised.
+    products = np.einsum("ij,ik->ijk", shapes, shapes).reshape(len(shapes), terms**2)
     for _ in range(_ROUNDS):
         level, scatter = robust_means(flux - shift, sigma, offsets, level)
         covariance, fit = np.zeros((images, terms, terms)), np.zeros((images, terms))
-        points = flux, offsets, epoch, level, shapes, weight
-        _normal_equations(*points, shift, sigma, scatter, covariance, fit)
+        points, flat = (
+            (flux, offsets, epoch, level, shapes, products, weight),
+            covariance.reshape(images, terms**2),
+        )
+        _normal_equations(*points, shift, sigma, scatter, flat, fit)
         _solve(covariance, fit, prior[pointing], np.empty(terms))
-        _predict(*points, covariance, fit, shift)
+        _predict(*points, flat, fit, shift)
         # MacKay's update: each term's mean square, over the number of images that fix it.
         fixed = 1 - np.einsum("jkk->jk", covariance) / prior[pointing]
         for k in range(terms):
@@ -107,7 +112,7 @@ def robust_means(
     `prior` that is worth that many points. For Gaussian noise it is 0.83 of the rms.
     """
     centre, width = start.astype(float), np.ones(len(start))
-    _student(values, sigma, offsets, prior, centre, width)
+    _student(values, 1 / sigma**2, offsets, prior, centre, width)
     return centre, width
 
 
@@ -136,38 +141,40 @@ def _group_variances(
         others[i] = (total[one] - others[i] * deviates[i] ** 2) / (count[one] - others[i])
 
 
-@loop
+@vector_loop
 def _student(
-    values: Array, sigma: Array, offsets: Array, prior: float, centre: Array, width: Array
+    values: Array, weight: Array, offsets: Array, prior: float, centre: Array, width: Array
 ) -> None:
     for run in range(len(centre)):
-        start, stop = offsets[run], offsets[run + 1]
-        if stop - start < 2:
+        own, count = slice(offsets[run], offsets[run + 1]), offsets[run + 1] - offsets[run]
+        if count < 2:
             continue
-        root = 0.0
-        for i in range(start, stop):
-            root += np.sqrt(abs(values[i] - centre[run]) / sigma[i])
-        variance = max((root / (stop - start - 1)) ** 4, 1e-12)
+        value, inverse, mean, root = values[own], weight[own], centre[run], 0.0
+        for i in range(count):
+            root += np.sqrt(abs(value[i] - mean) * np.sqrt(inverse[i]))
+        variance = max((root / (count - 1)) ** 4, 1e-12)
         for _ in range(_ROUNDS):
             weights = total = robustness = squares = 0.0
-            for i in range(start, stop):
-                inverse, off = 1 / sigma[i] ** 2, values[i] - centre[run]
-                robust = (FREEDOM + 1) / (FREEDOM + off * off * inverse / variance)
-                weights, total = weights + robust * inverse, total + robust * inverse * off
-                robustness, squares = robustness + robust, squares + robust * inverse * off * off
-            centre[run] += total / weights
-            free = robustness * (stop - start - 1) / (stop - start)
+            for i in range(count):
+                off = value[i] - mean
+                robust = (FREEDOM + 1) * variance / (FREEDOM * variance + off * off * inverse[i])
+                weighted = robust * inverse[i]
+                weights, total = weights + weighted, total + weighted * off
+                robustness, squares = robustness + robust, squares + weighted * off * off
+            mean += total / weights
+            free = robustness * (count - 1) / count
             variance = max((squares - total * total / weights + prior) / (free + prior), 1e-12)
-        width[run] = np.sqrt(variance)
+        centre[run], width[run] = mean, np.sqrt(variance)
 
 
-@loop
+@vector_loop
 def _normal_equations(
     flux: Array,
     offsets: Array,
     epoch: Array,
     level: Array,
     shapes: Array,
+    products: Array,
     weight: Array,
     shift: Array,
     sigma: Array,
@@ -177,19 +184,16 @@ def _normal_equations(
 ) -> None:
     """Weigh each point's flux over its level, and add it to its image's sums."""
     for run in range(len(level)):
-        if offsets[run + 1] - offsets[run] < 2 or not level[run] > 0:
-            for i in range(offsets[run], offsets[run + 1]):
-                weight[i] = 0.0
-            continue
-        for i in range(offsets[run], offsets[run + 1]):
-            off, image = flux[i] - level[run], epoch[i]
+        usable = offsets[run + 1] - offsets[run] > 1 and level[run] > 0
+        for i in range(np.uint64(offsets[run]), np.uint64(offsets[run + 1])):
+            off, image = flux[i] - level[run], np.uint64(epoch[i])
             spread = FREEDOM * (sigma[i] * scatter[run]) ** 2 + (off - shift[i]) ** 2
-            weight[i] = (FREEDOM + 1) * level[run] ** 2 / spread
+            share = (FREEDOM + 1) * level[run] / spread if usable else 0.0
+            weight[i] = own = share * level[run]
             for j in range(shapes.shape[1]):
-                weighted = weight[i] * shapes[run, j]
-                vector[image, j] += weighted * off / level[run]
-                for k in range(shapes.shape[1]):
-                    matrix[image, j, k] += weighted * shapes[run, k]
+                vector[image, j] += share * off * shapes[run, j]
+            for j in range(products.shape[1]):
+                matrix[image, j] += own * products[run, j]
 
 
 @loop
@@ -215,13 +219,14 @@ def _solve(matrix: Array, vector: Array, prior: Array, scratch: Array) -> None:
                 vector[image, j] += m[j, k] * scratch[k]
 
 
-@loop
+@vector_loop
 def _predict(
     flux: Array,
     offsets: Array,
     epoch: Array,
     level: Array,
     shapes: Array,
+    products: Array,
     weight: Array,
     covariance: Array,
     fit: Array,
@@ -229,12 +234,10 @@ def _predict(
 ) -> None:
     """Give each point the fit to its image without it, by the Sherman-Morrison formula."""
     for run in range(len(level)):
-        for i in range(offsets[run], offsets[run + 1]):
-            fitted = leverage = 0.0
+        for i in range(np.uint64(offsets[run]), np.uint64(offsets[run + 1])):
+            image, fitted, leverage = np.uint64(epoch[i]), 0.0, 0.0
             for j in range(shapes.shape[1]):
-                fitted += level[run] * shapes[run, j] * fit[epoch[i], j]
-                row = 0.0
-                for k in range(shapes.shape[1]):
-                    row += covariance[epoch[i], j, k] * shapes[run, k]
-                leverage += weight[i] * shapes[run, j] * row
+                fitted += level[run] * shapes[run, j] * fit[image, j]
+            for j in range(products.shape[1]):
+                leverage += weight[i] * products[run, j] * covariance[image, j]
             shift[i] = fitted - leverage * (flux[i] - level[run] - fitted) / (1 - leverage)

@@ -85,7 +85,8 @@ def measured_runs(curves: LightCurves) -> tuple[LightCurves, Array, Array]:
     usable = np.isfinite(curves.measurements["flux"]) & (error > 0) & (error < np.inf)
     curves = curves if usable.all() else curves.where(usable)
     source, offsets = curves.by_band()
-    return curves, source[np.diff(offsets) > 0], np.unique(offsets)
+    filled = np.diff(offsets) > 0
+    return curves, source[filled], offsets[np.append(True, filled)]
 
 
 @kernel

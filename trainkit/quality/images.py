@@ -31,7 +31,7 @@ _FEWEST_IMAGES, _CORE_SIGMA = 5, 3.5
 
 def instrument_reach(level: Array, error: Array) -> Array:
     """Give the greatest rms that an instrument plausibly gives a steady source."""
-    return np.hypot(MOST_ERROR_SCALE * error, MOST_FLOOR * level)
+    return np.sqrt((MOST_ERROR_SCALE * error) ** 2 + (MOST_FLOOR * level) ** 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,9 +127,10 @@ class Calibration:
 
         vanished = solved & (_means(points["ratio"] > 1 / limit, epoch, len(solved)) < _FEW)
         vanished &= ~often(off | vanished)
-        ratio = np.log(points["ratio"].clip(1e-3))
-        typical = group_medians(ratio, epoch, len(solved))
-        spread = MAD_TO_SIGMA * group_medians(np.abs(ratio - typical[epoch]), epoch, len(solved))
+        risen = (_means(points["ratio"] > limit, epoch, len(solved)) >= 1 / 2)[epoch]
+        ratio, image = np.log(points["ratio"][risen].clip(1e-3)), epoch[risen]
+        typical = group_medians(ratio, image, len(solved))
+        spread = MAD_TO_SIGMA * group_medians(np.abs(ratio - typical[image]), image, len(solved))
         flares = (typical > np.log(limit)) & (spread > _RAGGED)
         steady = _means((residual / instrument_reach(np.ones(1), points["error"])) ** 2, run) < 1
         restless = often(solved & (_means(steady[run], epoch, len(solved)) < _FEW))

@@ -98,7 +98,8 @@ def _spectra(
             grid = np.zeros((len(part), pieces, cells), np.complex64)
             _spread(time, flux, error, offsets, cycles, part, half, room, grid.view(np.float32))
             power = np.zeros((len(part), 2 * half * pieces + 1), np.float32)
-            _gather(fft.fft(grid, overwrite_x=True).view(np.float32), gain, power)
+            grid = fft.fft(grid, overwrite_x=True)
+            _gather(grid.view(np.float32), gain, power)
             yield part, power
 
 
@@ -202,13 +203,12 @@ def _fit_peaks(
         while low < last:
             # Octaves, then even stretches: red noise is nearly level within each.
             high = min(last, low + max(4, min(low, last // 8)))
-            peak, height, total = low, 0.0, 0.0
-            for k in range(low, high):
-                here = spectrum[k]
-                total += here
-                if here > height:
-                    peak, height = k, here
-            before, after = spectrum[peak - 1], spectrum[peak + 1]
+            peak, total = _peak_and_sum(spectrum, low, high)
+            before, height, after = (
+                spectrum[peak - 1],
+                np.float64(spectrum[peak]),
+                spectrum[peak + 1],
+            )
             turns = (peak + vertex(np.float64(before), height, np.float64(after))) * per_bin
             power = _sinusoid(time, flux, error, start, stop, mean, turns / span)[0]
             merit = -free / 2 * np.log(max(1 - power, 0.01)) - np.log(turns)
@@ -228,6 +228,17 @@ def _fit_peaks(
             found[1, run], found[2, run] = _sinusoid(time, flux, error, start, stop, mean, f)
         found[4, run] = slow
         found[5, run] = found[0, run] * span * np.log(cycles[run] / _LEAST_CYCLES)
+
+
+@vector_loop
+def _peak_and_sum(spectrum: Array, low: int, high: int) -> tuple[int, float]:
+    """Give the first place of the highest power in a stretch, and the sum of its powers."""
+    # The bits of positive floats sort as integers do, and a maximum of integers is vectorised.
+    key, total = 0, 0.0
+    for k in range(np.uint64(high - low)):
+        here = np.float32(spectrum[np.uint64(low) + k])
+        key, total = max(key, np.int64(here.view(np.int32)) * 2**32 - np.int64(k)), total + here
+    return low + -key % 2**32, total
 
 
 @loop

@@ -6,7 +6,7 @@ the size of their scatter. A Kalman filter gives each likelihood in one pass ove
 
 import numpy as np
 
-from simgen.core.compiled import loop
+from simgen.core.compiled import loop, vector_loop
 from simgen.core.medians import medians
 from simgen.table import Array, Table
 
@@ -70,7 +70,7 @@ def _weigh(
         for h in range(_END):
             state[h] = 0.0
         for h in range(_H):
-            state[_VARIANCE + h] = (_LEAST_AMPLITUDE * 2.0 ** (h % _AMPLITUDES)) ** 2
+            state[_VARIANCE + h] = _LEAST_AMPLITUDE**2 * (1 << 2 * (h % _AMPLITUDES))
             state[_DET + h], likelihood[h] = 1.0, 0.0
         yy = yu = uu = 0.0
         for i in range(start, stop):
@@ -104,7 +104,7 @@ def _weigh(
         found[1, run], found[2, run] = np.exp(scale / total), noise[run] * np.exp(amplitude / total)
 
 
-@loop
+@vector_loop
 def _advance(s: Array, y: float, variance: float) -> None:
     """Take in one point. The filter runs on the data (Y) and on a constant (U), to fit the mean.
 

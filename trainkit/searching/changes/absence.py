@@ -18,7 +18,7 @@ from simgen.table import Array, Table
 from trainkit.searching.changes.shapes import CLEAR, HINT, sigma_of
 from trainkit.searching.instrument.noise import USUAL_THRESHOLD
 from trainkit.searching.instrument.nulls import gaussian
-from trainkit.searching.instrument.series import Series
+from trainkit.searching.instrument.series import Series, rows_by
 
 _MISSED, _SEEN, _UNKNOWN = 0, 1, 2
 _FAINTER, _NEIGHBOURS = 64, 8
@@ -48,7 +48,7 @@ def dropouts(samples: Sequence[Series]) -> Table:
     """Learn the `chances` that a source is missed, once 0, 1, 2... deep images have missed it."""
     gaps = np.zeros(_LONGEST_GAP + 1)
     for series in samples:
-        for _, _, state, rates in _pointings(series):
+        for _, _, state, rates in _pointings(series, np.True_):
             _count_gaps(state, rates, gaps)
     reached = np.cumsum(gaps[::-1])[::-1]
     return {"chances": np.maximum.accumulate((reached[1:] + 0.1) / (reached[:-1] + 1))}
@@ -72,9 +72,13 @@ def absences(series: Series) -> Table:
         epoch[end, runs["source"][order]] = ends[end][order]
     times = np.where(np.bincount(runs["source"], minlength=size) > 0, mjd[epoch], np.nan)
     found = np.zeros((2, len(runs["source"])))
-    for rows, images, state, rates in _pointings(series):
-        first, last = times[:, runs["source"][rows]]
-        span = np.searchsorted(mjd[images], first), np.searchsorted(mjd[images], last, "right")
+    (first, last), bounds = times[:, runs["source"]], series.curves.pointings()
+    late, early = (
+        first > mjd[bounds[runs["pointing"]]],
+        last < mjd[bounds[runs["pointing"] + 1] - 1],
+    )
+    for rows, images, state, rates in _pointings(series, late | early):
+        span = mjd[images].searchsorted(first[rows]), mjd[images].searchsorted(last[rows], "right")
         part = np.zeros((2, len(rows)))
         _weigh(state, rates, *span, series.learnt["new"]["chances"], part)
         found[:, rows] = part
@@ -133,36 +137,40 @@ def _runs(series: Series) -> Table:
     curves, source, offsets = measured_runs(series.curves)
     epoch, flux, error = (curves.measurements[name] for name in ("epoch", "flux", "flux_err"))
     pointing = pointing_of(curves)[epoch[offsets[:-1]]]
-    if series.real is None:
-        depth = group_medians(error, epoch, len(curves.epochs["mjd"]))
-    else:
-        depth = series.real.once(_runs)["depth"]
-    # The flux that would have the source's signal-to-noise where the noise is the image's usual.
-    brightness = medians(flux / error * depth[epoch], offsets)
     found = {"source": source, "offsets": offsets, "epoch": epoch, "pointing": pointing}
-    return found | {"snr": flux / error, "depth": depth, "brightness": brightness}
+    return found | {"snr": flux / error, "error": error}
 
 
-def _pointings(series: Series) -> Iterator[tuple[Array, slice, Array, Array]]:
-    """Yield each patch and band's runs and images; each pair's state, and chance of a miss."""
+def _depth(series: Series) -> Array:
+    runs = series.once(_runs)
+    return group_medians(runs["error"], runs["epoch"], len(series.curves.epochs["mjd"]))
+
+
+def _brightness(series: Series) -> Array:
+    """Give the flux that would have each run's signal-to-noise at an image's usual noise."""
+    runs = series.once(_runs)
+    return medians(runs["snr"] * series.survey.once(_depth)[runs["epoch"]], runs["offsets"])
+
+
+def _pointings(series: Series, asked: Array) -> Iterator[tuple[Array, slice, Array, Array]]:
+    """Yield each pointing's `asked` runs and its images; each pair's state and chance of a miss."""
     from scipy.spatial import KDTree
 
     survey, bounds = series.survey, series.curves.pointings()
     ours, theirs = series.once(_runs), survey.once(_runs)
-    members = []
-    for runs in (ours, theirs):
-        order = np.lexsort((runs["brightness"], runs["pointing"]))
-        members.append(np.split(order, runs["pointing"][order].searchsorted(range(1, len(bounds)))))
-    for start, stop, rows, others in zip(bounds[:-1], bounds[1:], *members, strict=False):
-        filled = np.sum(theirs["offsets"][others + 1] - theirs["offsets"][others])
-        if not len(rows) or len(others) <= 2 * _NEIGHBOURS:
+    members = rows_by(np.where(asked, ours["pointing"], -1))
+    for pointing, others in rows_by(theirs["pointing"]).items():
+        if pointing not in members or len(others) <= 2 * _NEIGHBOURS:
             continue
+        rows, (start, stop) = members[pointing], bounds[pointing : pointing + 2]
+        filled = np.sum(theirs["offsets"][others + 1] - theirs["offsets"][others])
         if filled < _LEAST_FILLED * len(others) * (stop - start):
             continue
-        state = _states(series, rows, start, stop)
-        lacking = (state if series is survey else _states(survey, others, start, stop)) != _SEEN
+        brightness = survey.once(_brightness)
+        others = others[np.argsort(brightness[others], kind="stable")]
+        lacking = _states(survey, others, start, stop) != _SEEN
         size = min(_FAINTER, len(others))
-        last = np.searchsorted(theirs["brightness"][others], ours["brightness"][rows]).clip(size)
+        last = np.searchsorted(brightness[others], series.once(_brightness)[rows]).clip(size)
         total = np.cumsum(np.vstack([0 * lacking[:1], lacking]), axis=0, dtype=np.float32)
         rates = (total[last] - total[last - size]) / size
         if "ra" in series.sources:  # Bright neighbours show where an image reaches.
@@ -174,7 +182,7 @@ def _pointings(series: Series) -> Iterator[tuple[Array, slice, Array, Array]]:
             local = sum(lacking[near[:, k]] & apart[:, k, None] for k in range(_NEIGHBOURS))
             # Just beyond an image's border, only half of them are missed.
             rates = np.maximum(rates, np.minimum(local / (_NEIGHBOURS / 2), 1, dtype=np.float32))
-        yield rows, slice(start, stop), state, rates
+        yield rows, slice(start, stop), _states(series, rows, start, stop), rates
 
 
 def _states(series: Series, rows: Array, start: int, stop: int) -> Array:

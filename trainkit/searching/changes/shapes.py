@@ -46,7 +46,7 @@ def scatter(series: Series) -> Table:
     """Test for change from one point to the next, and for excess scatter."""
     later = np.diff(series.owner, prepend=-1) == 0
     steps = np.diff(series.change, prepend=0)[later]
-    sigma = np.hypot(series.sigma, np.roll(series.sigma, 1))[later]
+    sigma = np.sqrt(series.sigma**2 + np.roll(series.sigma, 1) ** 2)[later]
     offsets = offsets_of((series.sources["points"] - 1).clip(0))
     width = robust_rms(steps, sigma, offsets, np.zeros(len(offsets) - 1))[1]
     sigma = (_in_sigma(width, series.sources) + series.once(excess)) / 2

@@ -116,7 +116,7 @@ class Series:
 
     def patches(self) -> Iterator[tuple[Array, Array]]:
         """Yield the rows of each patch's sources, here and in the `survey`."""
-        ours, theirs = (_rows_by(series.sources["patch"]) for series in (self, self.survey))
+        ours, theirs = (rows_by(series.sources["patch"]) for series in (self, self.survey))
         return ((rows, theirs[patch]) for patch, rows in ours.items())
 
     def crowded(self, events: Array, asked: Array, counted: Array | bool) -> Array:
@@ -140,7 +140,8 @@ def _rows_in_images(series: Series) -> Array:
     return np.bincount(curves.measurements["epoch"], minlength=len(curves.epochs["mjd"]))
 
 
-def _rows_by(group: Array) -> dict[int, Array]:
+def rows_by(group: Array) -> dict[int, Array]:
+    """List the rows that have each value of `group`."""
     order = np.argsort(group, kind="stable")
     names, starts = np.unique(group[order], return_index=True)
     return dict(zip(names.tolist(), np.split(order, starts[1:]), strict=True))
