@@ -237,7 +237,8 @@ def _peak_and_sum(spectrum: Array, low: int, high: int) -> tuple[int, float]:
     key, total = 0, 0.0
     for k in range(np.uint64(high - low)):
         here = np.float32(spectrum[np.uint64(low) + k])
-        key, total = max(key, np.int64(here.view(np.int32)) * 2**32 - np.int64(k)), total + here
+        key = max(key, int(here.view(np.int32)) * 2**32 - np.int64(k).item())
+        total += float(here)
     return low + -key % 2**32, total
 
 

@@ -48,7 +48,7 @@ def dropouts(samples: Sequence[Series]) -> Table:
     """Learn the `chances` that a source is missed, once 0, 1, 2... deep images have missed it."""
     gaps = np.zeros(_LONGEST_GAP + 1)
     for series in samples:
-        for _, _, state, rates in _pointings(series, np.True_):
+        for _, _, state, rates in _pointings(series, True):
             _count_gaps(state, rates, gaps)
     reached = np.cumsum(gaps[::-1])[::-1]
     return {"chances": np.maximum.accumulate((reached[1:] + 0.1) / (reached[:-1] + 1))}
@@ -152,7 +152,7 @@ def _brightness(series: Series) -> Array:
     return medians(runs["snr"] * series.survey.once(_depth)[runs["epoch"]], runs["offsets"])
 
 
-def _pointings(series: Series, asked: Array) -> Iterator[tuple[Array, slice, Array, Array]]:
+def _pointings(series: Series, asked: Array | bool) -> Iterator[tuple[Array, slice, Array, Array]]:
     """Yield each pointing's `asked` runs and its images; each pair's state and chance of a miss."""
     from scipy.spatial import KDTree
 

@@ -160,8 +160,8 @@ def white_noise(samples: Sequence[Series]) -> Table:
             rows = rows_of(offsets_of(counts), twins)
             noise = sigma[rows] * rng.standard_normal(len(rows))
             red = red_noise(time[rows], noise, sigma[rows], offsets_of(counts[twins]))
-            evidence.extend(red["red_evidence"])
-        found.append(np.quantile(np.nan_to_num(evidence), special.ndtr(_LEVELS)))
+            evidence.append(np.nan_to_num(red["red_evidence"]))
+        found.append(np.quantile(np.concatenate(evidence), special.ndtr(_LEVELS)))
     return {"octaves": octaves, "evidence": np.reshape(found, (-1, len(_LEVELS)))}
 
 
