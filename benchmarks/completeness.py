@@ -10,6 +10,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,9 @@ from sklearn.linear_model import LogisticRegression
 
 import trainkit
 from simgen.runtime.parallel import Workers
-from trainkit.learning.resampling import Resampler, Splitter, Trial
+from trainkit.evaluation.splits import Splitter
 from trainkit.learning.training import classifier_for, usable_rows
+from trainkit.learning.validation import split_counts, split_parts
 from trainkit.recovery.baseline import compare
 from trainkit.recovery.results import POOLED, Completeness, Curve
 from trainkit.workflows.completeness import completeness
@@ -64,13 +66,13 @@ def repeated_splits(repeats: int) -> Result:
     values, y = classifier.matrix(rows), rows["label"] == 1
     x = np.column_stack([np.log10(values[:, :3]), values[:, 3]])
     splitter = Splitter(rows["group"], y)
-    resampler = Resampler(classifier, np.ascontiguousarray(values.T), y, splitter, 1)
-    trials = [Trial(split) for split in range(repeats)]
+    count = partial(split_counts, classifier, np.ascontiguousarray(values.T), y, splitter, 1)
+    trials = [(split, 1, {}) for split in range(repeats)]
 
     def loop(weighted: bool = False, **options: object) -> np.ndarray:
         errors = []
         for split in range(repeats):
-            part = resampler.parts(split)
+            part = split_parts(splitter, 1, split)
             x_train, y_train = x[part == 0], y[part == 0]
             odds = y.sum() / (~y).sum() * (~y_train).sum() / y_train.sum()
             weights = np.where(y_train, odds, 1) if weighted else None
@@ -78,11 +80,11 @@ def repeated_splits(repeats: int) -> Result:
             errors.append(np.bincount(part[fitted.predict(x) != y], minlength=3))
         return np.array(errors)
 
-    ours = resampler.counts(trials)["counts"][:, :, 1:3].sum(axis=2)
+    ours = count(trials)["counts"][:, :, 1:3].sum(axis=2)
     same = (ours == loop(True, solver="newton-cholesky", tol=1e-12)).all(axis=1).sum()
     return Result(
         f"validate, {repeats:,} logistic repeats on the LOFAR tables",
-        call(lambda: resampler.counts(trials), 1, warm=False),
+        call(lambda: count(trials), 1, warm=False),
         "floor: a loop of default scikit-learn fits",
         call(loop, 1, warm=False),
         f"errors equal those of converged fits on {same:,} splits",

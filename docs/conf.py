@@ -13,8 +13,7 @@ import simgen
 import trainkit
 import trainkit.testing
 from simgen.core.account import Account
-from trainkit.workflows.recipes import CurveRun
-from trainkit.workflows.stamp_recipes import StampRun
+from trainkit.workflows.recipes import CurveRun, StampRun
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = (simgen, simgen.radio, simgen.stamps, trainkit)

@@ -1,9 +1,13 @@
 import json
 from pathlib import Path
 
+import h5py
+import jsonschema
 import pytest
 from hypothesis import settings
 from typer.testing import CliRunner
+
+from simgen.core.results import plain
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -16,6 +20,31 @@ def data():
     if not folder.is_dir():
         pytest.skip("the real data (../shared/data) is not beside this checkout")
     return folder
+
+
+def outline(item):
+    """Describe an open HDF5 file in the form that its schema takes."""
+    attributes = plain(dict(item.attrs))
+    if isinstance(item, h5py.Dataset):
+        return {"kind": item.dtype.kind, "axes": item.ndim} | attributes
+    parts = {name: outline(part) for name, part in item.items()}
+    return parts | ({"@": attributes} if attributes else {})
+
+
+@pytest.fixture(scope="session")
+def follows_its_schema():
+    from trainkit.schemas import schemas
+
+    known = schemas()
+
+    def check(path):
+        if path.suffix == ".json":
+            content = json.loads(path.read_text())
+            return jsonschema.validate(content, known[content["format"]])
+        with h5py.File(path) as file:
+            return jsonschema.validate(outline(file), known[f"hdf5-{file.attrs['format']}"])
+
+    return check
 
 
 class Commands:

@@ -9,10 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import h5py
 from pydantic import Field, TypeAdapter
 
-from simgen.core.results import plain
 from simgen.io.formats import format_version
 from simgen.radio.campaigns.running import CampaignFigures
 from simgen.radio.settings import CampaignRecipe
@@ -29,8 +27,7 @@ from trainkit.learning.json_files import (
 from trainkit.learning.validation import Validation
 from trainkit.recovery.results import Completeness
 from trainkit.recovery.settings import CompletenessRecipe
-from trainkit.workflows.recipes import Recipe
-from trainkit.workflows.stamp_recipes import StampRecipe
+from trainkit.workflows.recipes import Recipe, StampRecipe
 from trainkit.workflows.survey_recipes import SurveyRecipe
 
 
@@ -151,16 +148,6 @@ def schemas() -> dict[str, dict[str, Any]]:
     found |= {name: TypeAdapter(model).json_schema() for name, model in MODELS.items()}
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {name: dialect | schema for name, schema in found.items()}
-
-
-def outline(item: h5py.Group | h5py.Dataset) -> dict[str, Any]:
-    """Describe an open HDF5 file in the form that its schema takes."""
-    attributes = plain(dict(item.attrs))
-    if isinstance(item, h5py.Dataset):
-        return {"kind": item.dtype.kind, "axes": item.ndim} | attributes
-    return {name: outline(part) for name, part in item.items()} | (
-        {"@": attributes} if attributes else {}
-    )
 
 
 if __name__ == "__main__":

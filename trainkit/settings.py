@@ -61,7 +61,8 @@ class Training(Settings):
     folds: int = setting(5, "Grouped folds for the held-out figures.", ge=2, le=100)
     false_positive_rate: float | None = setting(
         None,
-        "Share of bogus to let pass; by default 0.01, or up to 0.1 if they are few (stamps).",
+        "Share of the stable or bogus rows to let pass. For stamps the default is 0.01, or up to "
+        "0.1 if they are few.",
         gt=0,
         lt=1,
     )

@@ -142,6 +142,8 @@ def test_a_one_class_set_is_refused(cli, folder, tmp_path):
         ("[survey]\nrms = -1", "`rms` must be above 0 Jy"),
         ("[grid]\ntypes = ['nova']", "unknown family 'nova'"),
         ("stable_files = ['absent.csv']", "as --data"),
+        ("kind = 'stamps'\nstamp_files = ['absent.npz']", "as --data"),
+        ("stable.sources = 50\n[[train]]\nmodel = 'classes'", "unknown model 'classes'"),
         ("seed = = 1", "line 1"),
     ],
 )
@@ -220,10 +222,38 @@ def test_a_turn_on_is_not_called_stable_where_the_margin_cannot_be_applied(folde
 
 
 @pytest.mark.parametrize(
-    "options", ["margin --precision 0.5", "thresholds --penalty 5", "logistic --recall 0.5"]
+    "options",
+    [
+        "margin --precision 0.5",
+        "thresholds --penalty 5",
+        "thresholds --false-positive-rate 0.01",
+        "logistic --recall 0.5",
+        "logistic --precision 0.5 --false-positive-rate 0.01",
+    ],
 )
 def test_an_option_that_a_model_would_ignore_is_refused(cli, folder, tmp_path, options):
     error = cli.error(
         "trainkit", "train", folder / "set.h5", "--model", *options.split(), "-o", tmp_path
     )
     assert "has no effect" in error
+
+
+def test_a_cut_that_passes_nothing_is_explained_and_its_remedy_works():
+    stable = simgen.stable(Stable(sources=1000, min_flux=1), seed=1)
+    slight = simgen.Variability(min_amplitude=0.02, max_amplitude=0.05, transient_fraction=0)
+    dataset = trainkit.build(stable, simgen.inject_into(stable, slight, seed=1))
+    strict = trainkit.train(dataset, Training(prevalence=1e-5), seed=1)
+    low_recall, no_margin = strict.warnings
+    assert "`false_positive_rate=0.01`" in low_recall and "`epoch_table`" in no_margin
+    assert "learnt to reject them" in trainkit.apply(strict.model, stable).attrs["notes"][0]
+    advised = trainkit.train(dataset, Training(false_positive_rate=0.01), seed=1)
+    listed = trainkit.apply(advised.model, stable).attrs
+    assert (listed["candidates"], listed["notes"]) == (10, [])
+
+
+def test_a_report_shows_the_margin_that_was_asked_for(tmp_path, undrawn):
+    models = Training(model="margin", prevalence=0.9), Training(model="logistic")
+    made = trainkit.run(trainkit.Recipe(stable=Stable(sources=600), train=models), tmp_path, seed=1)
+    held = made.held_out["margin-worst"]
+    row = f"model</td><td>held out</td><td>{held['tp']}</td><td>{held['fp']}</td>"
+    assert f"Margin-worst {row}" in made.report.read_text()

@@ -102,10 +102,10 @@ def test_families_on_a_grid_with_whole_levels_held_out(tmp_path, undrawn):
 
 def test_the_checks_notice_another_noise_model(dataset):
     alike, unlike = check_hybrid(dataset), check_hybrid(hybrid(1, Noise(error_scale=4)))
-    assert alike.constant_auc == pytest.approx(0.5, abs=0.06)
-    assert (alike.warnings, alike.grid_levels) == ([], None)
-    assert min(unlike.constant_auc, unlike.error_auc) > 0.8
-    assert "--into" in unlike.warnings[0]
+    assert alike["constant_auc"] == pytest.approx(0.5, abs=0.06)
+    assert (alike["warnings"], alike["grid_levels"]) == ([], None)
+    assert min(unlike["constant_auc"], unlike["error_auc"]) > 0.8
+    assert "--into" in unlike["warnings"][0]
 
 
 def test_a_fit_recovers_the_noise_of_a_simulated_catalogue(cli, tmp_path):

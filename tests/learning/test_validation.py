@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from simgen.core.results import plain
 from simgen.runtime.parallel import Workers
 from trainkit.evaluation.splits import Splitter
 from trainkit.hybrid.dataset import Dataset, write_dataset
-from trainkit.learning.resampling import Resampler
+from trainkit.learning.validation import split_parts
 from trainkit.models.newton import newton_logistic
 from trainkit.settings import Training, Validating
 from trainkit.workflows.validation import Validation, validate
@@ -34,7 +35,7 @@ def gaussians():
 
 
 def splits(groups, positive):
-    return Resampler(None, None, positive, Splitter(groups, positive), seed=1)
+    return partial(split_parts, Splitter(groups, positive), 1)
 
 
 @given(st.integers(0, 999), st.floats(0.01, 1))
@@ -42,30 +43,30 @@ def test_splits_keep_groups_whole_and_nest(split, share):
     groups = np.random.default_rng(1).integers(0, 500, 3000)
     positive = groups < 50
     splitter = splits(groups, positive)
-    full, part = splitter.parts(split), splitter.parts(split, share)
+    full, part = splitter(split), splitter(split, share)
     assert len(set(zip(groups, part, strict=True))) == len(set(groups))
     assert np.array_equal(np.maximum(part, 0), full)
     assert np.bincount(full[positive]) / positive.sum() == pytest.approx([0.6, 0.3, 0.1], abs=0.04)
-    assert np.any(full != splitter.parts(split + 1))
+    assert np.any(full != splitter(split + 1))
 
 
 def test_groups_that_hold_both_classes_are_shared_out_too():
     nights = np.arange(1000) % 10
-    part = splits(nights, np.arange(1000) < 300).parts(0)
+    part = splits(nights, np.arange(1000) < 300)(0)
     assert np.bincount(part).tolist() == [600, 300, 100]
 
 
 @given(st.integers(0, 999))
 def test_every_part_has_both_classes_however_unequal_the_groups(split):
     groups = np.repeat(np.arange(10), [900, 1, 1, 1, 1] * 2)
-    part = splits(groups, groups < 5).parts(split, 0.01)
+    part = splits(groups, groups < 5)(split, 0.01)
     for label in (groups < 5, groups >= 5):
         assert [len(set(groups[label & (part == n)])) for n in range(3)] == [3, 1, 1]
 
 
 def test_too_few_sources_are_refused():
     with pytest.raises(InputError, match="one class has 4"):
-        splits(np.arange(100), np.arange(100) < 4).parts(0)
+        splits(np.arange(100), np.arange(100) < 4)(0)
 
 
 def test_errors_reach_the_bayes_error_and_a_heavy_penalty_gives_the_prior(gaussians):
@@ -133,7 +134,7 @@ def test_each_split_has_the_errors_of_a_converged_scikit_learn_fit(published):
     x, y = np.column_stack([*logs, rows["flux_ratio"][used]]), rows["label"][used] == 1
     splitter = splits(rows["group"][used], y)
     for split in range(10):
-        part = splitter.parts(split)
+        part = splitter(split)
         train = part == 0
         weight = 320 / 24_456 * np.sum(~y[train]) / np.sum(y[train])
         peer = LogisticRegression(C=10, solver="newton-cholesky", tol=1e-12)

@@ -16,7 +16,7 @@ import simgen
 import trainkit
 from simgen import InputError
 from simgen.io.recipe import built_in, read_toml
-from trainkit.schemas import outline, schemas
+from trainkit.schemas import schemas
 
 STORED = Path(__file__).parent / "version1"
 SCHEMAS = schemas()
@@ -30,15 +30,6 @@ READERS = {
         n: getattr(simgen.stamps.read_stamps(path), n) for n in ("rows", "images")
     },
 }
-
-
-def follows_its_schema(path):
-    if path.suffix == ".json":
-        content = json.loads(path.read_text())
-        jsonschema.validate(content, SCHEMAS[content["format"]])
-        return
-    with h5py.File(path) as file:
-        jsonschema.validate(outline(file), SCHEMAS[f"hdf5-{file.attrs['format']}"])
 
 
 @pytest.mark.parametrize("name", READERS)
@@ -104,7 +95,7 @@ def test_a_newer_model_is_refused_by_name(tmp_path):
         trainkit.load_model(tmp_path)
 
 
-def test_new_files_follow_their_schemas(tmp_path):
+def test_new_files_follow_their_schemas(follows_its_schema, tmp_path):
     simgen.write_truth(simgen.grid(), tmp_path / "truth.h5")
     simgen.write_injection(tmp_path / "curves.h5", simgen.grid(), seed=1)
     simgen.stamps.write_stamps(tmp_path / "stamps.h5", simgen.stamps.StampCounts(real=2, bogus=2))

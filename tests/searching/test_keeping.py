@@ -5,7 +5,6 @@ import shutil
 from dataclasses import replace
 
 import h5py
-import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,7 +14,6 @@ import simgen
 import trainkit
 from simgen.core.errors import InputError
 from trainkit.cli import app
-from trainkit.schemas import outline, schemas
 
 QUICK = trainkit.Search(injections=0)
 
@@ -58,15 +56,14 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def test_a_stored_search_comes_back_whole(stored):
+def test_a_stored_search_comes_back_whole(stored, follows_its_schema):
     found, folder = stored
     again = trainkit.read_search(folder)
     pd.testing.assert_frame_equal(again.to_pandas(), found.to_pandas())
     pd.testing.assert_frame_equal(pd.DataFrame(again.curve(3)), pd.DataFrame(found.curve(3)))
     assert again.summary() == found.summary()
-    with h5py.File(folder / "search.h5") as file:
-        jsonschema.validate(outline(file), schemas()["hdf5-search"])
-    jsonschema.validate(json.loads((folder / "search.json").read_text()), schemas()["search"])
+    follows_its_schema(folder / "search.h5")
+    follows_its_schema(folder / "search.json")
 
 
 def flip_a_bit(folder):

@@ -13,7 +13,7 @@ import trainkit
 from simgen import InputError, Workers
 from simgen.io.recipe import built_in
 from simgen.stamps import StampCounts, StampReading, Stamps, read_stamps, simulate_stamps
-from trainkit.learning.stamp_training import train_on_stamps
+from trainkit.learning.training import fit_model
 from trainkit.stamps.building import build_stamp_set
 
 ONE = Workers(jobs=1)
@@ -99,11 +99,9 @@ def test_an_ensemble_is_the_same_with_members_that_were_fitted_before(stamp_set)
     settings = trainkit.Training(model="mean", test_share=0.25, trees=5, bogus_ratio=1)
     settings = replace(settings, false_positive_rate=0.05)
     settings = replace(settings, features=("difference_width", "difference_dipole"))
-    forest = train_on_stamps(dataset, replace(settings, model="forest"), 1).main.classifier
-    alone, shared = (
-        train_on_stamps(dataset, settings, 1, ONE, m) for m in ({}, {"forest": forest})
-    )
-    assert shared.main.classifier.estimator_.members[0] is forest.estimator_
+    forest = fit_model(dataset, replace(settings, model="forest"), 1)
+    alone, shared = (fit_model(dataset, settings, 1, ONE, earlier) for earlier in ([], [forest]))
+    assert shared.main.classifier.estimator_.members[0] is forest.main.classifier.estimator_
     np.testing.assert_array_equal(alone.main.rows["score"], shared.main.rows["score"])
     assert alone.main.held_out.fp + alone.main.held_out.tn == 75
 

@@ -133,4 +133,4 @@ def test_contamination_of_a_light_curve_set():
     # Flips make 2.5% of the rows into negatives that look positive, and 1% of the 70% that are
     # negatives may pass: so 28% of the true positives are found, which are 3/4 of those labelled.
     assert study.test == pytest.approx((0, 1 - 0.28 * 0.75), abs=0.04)
-    assert contamination_section({"logistic": study}).parts[0].png.startswith(b"\x89PNG")
+    assert contamination_section({"logistic": study}).parts[0].png.startswith("iVBORw0KG")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+import trainkit
 from simgen.cli.common import Command, Figures, Folder, changes, command
 from simgen.core.errors import InputError
 from simgen.core.settings import Detection, Noise, Survey, Variability
@@ -92,15 +93,13 @@ def completeness(
 
     Example: trainkit completeness --search search -o limits
     """
-    from trainkit.workflows.completeness import completeness
-
     curves = [name for name in inputs or () if name.lower().endswith(_CURVES)]
     recipes = [name for name in inputs or () if name not in curves]
     if len(recipes) > 1:
         raise InputError(f"give one recipe, not {' and '.join(recipes)}; light curves end in .h5.")
     tables = [matching, check, binning, sampling, selecting, mapped]
     tables += [survey, noise, detection, variability]
-    result = completeness(
+    result = trainkit.completeness(
         recipes[0] if recipes else None,
         search=search,
         curves=curves,
@@ -130,7 +129,5 @@ def validate(
 
     Example: trainkit validate hybrid.h5 --model logistic -o validation
     """
-    from trainkit.workflows.validation import validate
-
-    result = validate(dataset, settings, suite, output=output, **shared)
+    result = trainkit.validate(dataset, settings, suite, output=output, **shared)
     return result.summary() | {"report": output / "report.html"}

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+import trainkit
 from simgen.cli.common import Figures, Output, command
 from simgen.io.settings import Reading
 from trainkit.variability.settings import Quality
@@ -50,9 +51,7 @@ def features(
 
     Example: trainkit features survey.csv --clean --report epochs.html -o features.csv
     """
-    from trainkit.workflows.features import write_features
-
-    written = write_features(
+    written = trainkit.write_features(
         catalogue,
         output,
         names.lower().replace(",", " ").split(),

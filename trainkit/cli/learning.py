@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+import trainkit
 from simgen.cli.common import Figures, Folder, Output, command
 from simgen.core.errors import InputError
 from simgen.core.settings_base import refuse_changes
@@ -50,13 +51,9 @@ def build(
         refuse_changes(quality, vars(quality), "on stamps")
         if stable or variable or features:
             raise InputError("--stamps can't be joined with --stable, --variable or --features.")
-        from trainkit.stamps.building import write_stamp_set
-
-        return write_stamp_set(output, stamps, reading=stamp_reading, **shared)
-    from trainkit.hybrid.building import write_build
-
+        return trainkit.write_stamp_set(output, stamps, reading=stamp_reading, **shared)
     refuse_changes(stamp_reading, ["labels", "channels"], "without --stamps")
-    return write_build(
+    return trainkit.write_build(
         output,
         stable or [],
         variable or [],
@@ -74,9 +71,7 @@ def export(dataset: SetFile, output: Output, splits: Splits, **shared: Any) -> F
 
     Example: trainkit export set.h5 --seed 1 -o set.npz
     """
-    from trainkit.hybrid.exporting import export
-
-    return export(dataset, output, splits, **shared)
+    return trainkit.export(dataset, output, splits, **shared)
 
 
 @command(
@@ -91,9 +86,7 @@ def train(dataset: SetFile, output: Folder, settings: Training, **shared: Any) -
 
     Example: trainkit train hybrid.h5 --model logistic -o model
     """
-    from trainkit.workflows.training import train
-
-    trained = train(dataset, settings, output=output, **shared)
+    trained = trainkit.train(dataset, settings, output=output, **shared)
     return trained.summary() | {"report": output / "report.html"}
 
 
@@ -103,9 +96,7 @@ def refit(model: ModelFolder, output: Folder, **shared: Any) -> Figures:
 
     Example: trainkit refit model -o refitted
     """
-    from trainkit.workflows.training import refit
-
-    return refit(model, output=output, **shared).summary()
+    return trainkit.refit(model, output=output, **shared).summary()
 
 
 @command(app, "workers", "overwrite", main="labels")
@@ -124,9 +115,7 @@ def calibrate(
 
     Example: trainkit calibrate model mine.npz --false-positive-rate 0.05 -o calibrated
     """
-    from trainkit.learning.calibration import calibrate
-
-    calibrated = calibrate(
+    calibrated = trainkit.calibrate(
         model, stamps, false_positive_rate, output=output, reading=reading, **shared
     )
     return {"output": output} | calibrated.summary()
@@ -162,9 +151,7 @@ def apply(
         from trainkit.cli.search import apply_stored
 
         return apply_stored(context, model, catalogue, output, reading, **shared)
-    from trainkit.learning.candidates import write_candidates
-
-    return write_candidates(
+    return trainkit.write_candidates(
         output,
         model,
         catalogue,
@@ -193,9 +180,7 @@ def run(
 
     Example: trainkit run quickstart -o quickstart
     """
-    from trainkit.workflows.recipes import run
-
     folder = output or Path(Path(recipe).stem)
-    result = run(recipe, folder, data=data, **shared)
+    result = trainkit.run(recipe, folder, data=data, **shared)
     report = folder / "report.html"  # A simulated survey has none.
     return {**result.summary(), "report": report if report.exists() else None}

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+import trainkit
 from simgen.cli.common import Figures, Folder, command
 from trainkit.settings import Planning
 
@@ -25,7 +26,5 @@ def plan(
 
     Example: trainkit plan ztf rubin --mix sky.toml --cadences 1,7 -o plan
     """
-    from trainkit.workflows.planning import plan
-
-    found = plan(surveys, mix, settings, output=output, **shared)
+    found = trainkit.plan(surveys, mix, settings, output=output, **shared)
     return found.summary() | {"report": output / "report.html"}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -278,7 +278,7 @@ def _assemble(
     if not file:
         return replace(dataset, rows=table.concatenate(kept))
     checks = check_hybrid(replace(dataset, rows=_sample(file["rows"], dataset)), file, *samples)
-    return replace(dataset, meta=meta | {"checks": asdict(checks)})
+    return replace(dataset, meta=meta | {"checks": checks})
 
 
 def _on_one_table_of_epochs(

@@ -6,8 +6,9 @@ on held-out groups: an AUC of 0.5 is not at all, and 1 is perfectly.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -35,43 +36,51 @@ from trainkit.settings import PAPER_FEATURES
 SAMPLE = 4000
 _FEWEST = 40
 _MOST_MEASUREMENTS = 2_000_000
-_TELLING_AUC, _TELLING_SAMPLING_AUC, _TELLING_MARKS_AUC = 0.75, 0.7, 0.65
-_USE_INTO = "Use `simgen inject --into`."
+# For each check: the AUC above which it warns, and what it then says.
+_WARNINGS = {
+    "constant_auc": (
+        0.75,
+        "Simulated constant sources differ from the stable ones (AUC {auc:.2f}), so a flexible "
+        "model can learn origin in place of variability. A likely cause is that their errors "
+        "follow different conventions, which `error_scale` cures: `simgen measure` quotes one "
+        "sigma, and `simgen inject` by default 1.73. Otherwise use `simgen inject --into`, or the "
+        "noise that `simgen stable --like` fits.",
+    ),
+    "sampling_auc": (
+        0.7,
+        "Length, cadence, errors and gaps tell the classes apart (AUC {auc:.2f}), so a network "
+        "can learn those in place of variability. {advice}",
+    ),
+    "marks_auc": (
+        0.65,
+        "Injections too small to see can be told from their hosts (AUC {auc:.2f}), so a model can "
+        "learn the marks of injection in place of variability. The catalogue's values are probably "
+        "rounded and these are not: inject again, with `rounding`.",
+    ),
+}
 
 
-@dataclass(frozen=True)
-class Checks:
-    """How far origin alone separates a set's classes. An AUC is None where it can't be had.
+def check_hybrid(
+    dataset: Dataset, file: Any = None, hosts: LightCurves | None = None
+) -> dict[str, Any]:
+    """Run the checks on a sample of a set's rows. An AUC is None where it can't be had.
 
-    Attributes
-    ----------
-    description_auc
-        From band, position and number of points, which no model is offered.
-    error_auc
-        From the size of the quoted errors, which a model can work out from eta, V and the flux.
+    The set's open `file` has its light curves, and `hosts` are some stable sources, uncleaned.
+
+    Returns
+    -------
+    description_auc, error_auc
+        From band, position and number of points, which no model is offered; and from the size of
+        the quoted errors, which a model can work out from eta, V and the flux.
     constant_auc
         Between the stable rows and constant sources simulated just as the variables were.
-    grid_levels
-        The number of peak fluxes, if the variables lie on a grid that a model could memorise.
     sampling_auc
         From the length, cadence, errors and gaps of the light curves, all of which a network sees.
     marks_auc
         Between real hosts and injections into them that are too small to see.
-    """
-
-    description_auc: float | None
-    error_auc: float | None
-    constant_auc: float | None
-    grid_levels: int | None
-    warnings: list[str]
-    sampling_auc: float | None = None
-    marks_auc: float | None = None
-
-
-def check_hybrid(dataset: Dataset, file: Any = None, hosts: LightCurves | None = None) -> Checks:
-    """Run the checks on a sample of a set's rows.
-
-    Its open `file` has their light curves, and `hosts` are some of its stable sources, uncleaned.
+    grid_levels, warnings
+        The number of peak fluxes, if the variables lie on a grid that a model could memorise; and
+        what to do about any AUC that is too high.
     """
     metas = [d["meta"] for d in dataset.meta["inputs"] if d["label"] == "variable"]
     into = [meta for meta in metas if meta.get("origin") == "hybrid"]
@@ -84,55 +93,27 @@ def check_hybrid(dataset: Dataset, file: Any = None, hosts: LightCurves | None =
     def error(rows: Table) -> list[Array]:
         return [rows["v"] * rows["max_flux"] / rows["flux_ratio"] / np.sqrt(rows["eta"])]
 
-    def features(rows: Table) -> list[Array]:
-        return [rows[name] for name in PAPER_FEATURES]
-
-    constants = simulated_constants(dataset)
-    constant_auc = _separation(stable, constants, features) if constants else None
-    warnings = []
-    if constant_auc is not None and constant_auc > _TELLING_AUC:
-        warnings.append(
-            f"Simulated constant sources differ from the stable ones (AUC {constant_auc:.2f}), "
-            "so a flexible model can learn origin in place of variability. A likely cause is that "
-            "their errors follow different conventions, which `error_scale` cures: `simgen "
-            "measure` quotes one sigma, and `simgen inject` by default 1.73. Otherwise use "
-            "`simgen inject --into`, or the noise that `simgen stable --like` fits."
-        )
-    if not any(
-        d["counts"].get("new_source") for d in dataset.meta["inputs"] if d["label"] == "variable"
-    ):
-        warnings.append(
-            "No variable is flagged as a new source, so no margin can be fitted, and sources that "
-            "turn on and stay on will be missed."
-        )
-    sampling_auc = None
+    checks: dict[str, Any] = dict.fromkeys(_WARNINGS)
+    checks["description_auc"] = _separation(stable, variable, described)
+    checks["error_auc"] = _separation(stable, variable, error)
+    if constants := simulated_constants(dataset):
+        checks["constant_auc"] = _separation(stable, constants, itemgetter(*PAPER_FEATURES))
     if file and min(rows["curve"].min(initial=0) for rows in (stable, variable)) >= 0:
-        sampling_auc = _separation(stable, variable, partial(_sampling, stored_sequences(file)))
-    if sampling_auc is not None and sampling_auc > _TELLING_SAMPLING_AUC:
-        advice = "Inject into the very sources that are the stable class." if into else _USE_INTO
-        warnings.append(
-            f"Length, cadence, errors and gaps tell the classes apart (AUC {sampling_auc:.2f}), so "
-            f"a network can learn those in place of variability. {advice}"
-        )
-    marks_auc = None
+        sampling = partial(_sampling, stored_sequences(file))
+        checks["sampling_auc"] = _separation(stable, variable, sampling)
     if into and hosts:
-        marks_auc = _injection_auc(hosts, all(meta.get("rounded") for meta in into))
-    if marks_auc is not None and marks_auc > _TELLING_MARKS_AUC:
-        warnings.append(
-            f"Injections too small to see can be told from their hosts (AUC {marks_auc:.2f}), so a "
-            "model can learn the marks of injection in place of variability. The catalogue's "
-            "values are probably rounded and these are not: inject again, with `rounding`."
-        )
+        checks["marks_auc"] = _injection_auc(hosts, all(meta.get("rounded") for meta in into))
+    advice = "Inject into the very sources that are the stable class."
+    warnings = [
+        text.format(auc=checks[name], advice=advice if into else "Use `simgen inject --into`.")
+        for name, (limit, text) in _WARNINGS.items()
+        if (checks[name] or 0) > limit
+    ]
     levels = grid_levels(variable)
-    return Checks(
-        _separation(stable, variable, described),
-        _separation(stable, variable, error),
-        constant_auc,
-        None if levels is None else len(np.unique(levels)),
-        warnings,
-        sampling_auc,
-        marks_auc,
-    )
+    return checks | {
+        "grid_levels": None if levels is None else len(set(levels)),
+        "warnings": warnings,
+    }
 
 
 def _injection_auc(hosts: LightCurves, rounding: bool) -> float | None:
@@ -154,12 +135,11 @@ def _injection_auc(hosts: LightCurves, rounding: bool) -> float | None:
         with np.errstate(invalid="ignore", divide="ignore"):
             values = {"fluxes": flux, "errors": error, "fractional_errors": error / flux}
         both.append(rows | {name: _repeats(column, offsets) for name, column in values.items()})
-    names = (*PAPER_FEATURES, "points", *values)
-    return _separation(both[0], both[1], lambda rows: [rows[name] for name in names])
+    return _separation(both[0], both[1], itemgetter(*PAPER_FEATURES, "points", *values))
 
 
 def _repeats(values: Array, offsets: Array) -> Array:
-    """Give the share of each run's values that repeat another, as exported in single precision."""
+    """Give the share of each curve's values that equal an earlier one, in single precision."""
     run = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
     ranked = values.astype(np.float32)[np.lexsort((values, run))]
     again = (np.diff(ranked) == 0) & (np.diff(run) == 0)
@@ -222,9 +202,7 @@ def _sample(dataset: Dataset, label: int) -> Table:
     return table.take(dataset.rows, stream(0, "checks").permutation(chosen)[:SAMPLE])
 
 
-def _separation(
-    first: Table, second: Table, columns: Callable[[Table], list[Array]]
-) -> float | None:
+def _separation(first: Table, second: Table, columns: Callable[[Table], Any]) -> float | None:
     """Train trees to tell two tables apart on half of the groups; give the AUC on the rest."""
     values = np.nan_to_num(np.hstack([columns(first), columns(second)]).T, nan=-999)
     is_second = np.arange(len(values)) >= table.length(first)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from simgen import table
 from simgen.core.account import Account
@@ -43,9 +44,6 @@ from trainkit.settings import PAPER_FEATURES
 from trainkit.variability.selection import Runs
 from trainkit.variability.settings import Cleaning, Quality
 from trainkit.variability.shape.all_bands import FEWEST_POINTS
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _NAMING = ("source_id", "field", "band")
 _DESCRIBING = ("points", "sigma_best", "sigma_worst", "ra", "dec", "family", "peak", "quiescent")
@@ -147,7 +145,7 @@ def apply(
     reading: Reading | None = None,
     stamp_reading: StampReading | None = None,
     workers: Workers | None = None,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Give the candidates of one or more catalogues, best first, then the rows not judged.
 
     Parameters
@@ -185,8 +183,6 @@ def apply(
     >>> [apply(model, stable, clean=c).attrs["candidates"] > 50 for c in (False, None)]
     [True, False]
     """
-    import pandas as pd
-
     model, cleaning, done = _prepared(model, clean, quality, None)
     blocks = _scored(model, catalogue, all_rows, cleaning, reading, stamp_reading, workers, done)
     frame = pd.DataFrame(table.concatenate(list(_ranked(model, blocks))))
@@ -301,6 +297,11 @@ def _scored(
         read = Account.of(given.meta if isinstance(given, FeatureBlock) else outline(given).meta)
         done.counts.update({f"skipped: {why}": count for why, count in read.skipped.items()})
         done.read.update({name: dict(read)} if read.layout else {})
+    if done.counts.get("candidates") == 0:
+        done.notes.append(
+            "No source passes the cut. If these were the model's stable sources, it learnt to "
+            "reject them: rank them with `all_rows`, or train with `false_positive_rate=0.01`."
+        )
 
 
 def _judge(

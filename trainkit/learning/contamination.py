@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from simgen.core.errors import InputError
@@ -18,9 +17,6 @@ from trainkit.evaluation.metrics import positive_weight
 from trainkit.evaluation.splits import Splitter
 from trainkit.models.base import Classifier
 from trainkit.models.learner import Learner, fit_weighted, raw_scores
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 SHARES = (0.0, 0.01, 0.03, 0.06, 0.1, 0.2)
 
@@ -46,10 +42,8 @@ class Contamination(Summary):
     training_rows: int
     test_rows: int
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self) -> pd.DataFrame:
         """Give the two missed shares, indexed by the share flipped; its `plot` draws them."""
-        import pandas as pd
-
         flipped = pd.Index(self.shares, name="flipped")
         return pd.DataFrame({"training": self.training, "test": self.test}, flipped)
 
@@ -105,9 +99,18 @@ def label_contamination(
     test = Splitter(groups, positive).folds(4, stream(seed, "contamination split")) == 0
     # One order of flips serves every share, so the curve is not jagged from unrelated draws.
     luck = stream(seed, "contaminated training").random(np.count_nonzero(~test))
-    labels = [positive[~test] ^ (luck < share) for share in shares]
-    fit = partial(_test_scores, classifier, values[~test], groups[~test], values[test])
-    scores = list(parallel_map(fit, labels, workers, label="contamination"))
+
+    def scores_with(share: float) -> Array:
+        labels = positive[~test] ^ (luck < share)
+        if not isinstance(classifier, Learner) or classifier.estimator is None:
+            fitted = clone(classifier).fit(values[~test], labels, groups[~test])
+            return fitted.decision_function(values[test])
+        # The figure of merit needs no cut, and the folds that choose one are most of the time.
+        weights = np.where(labels, positive_weight(labels, classifier.prevalence), 1.0)
+        fitted = fit_weighted(classifier.estimator, values[~test], labels, weights)
+        return raw_scores(fitted, values[test])
+
+    scores = list(parallel_map(scores_with, shares, workers, label="contamination"))
     truth = positive[test]
     draws = stream(seed, "contaminated test").random((_TEST_DRAWS, len(truth)))
 
@@ -123,13 +126,3 @@ def label_contamination(
         len(luck),
         len(truth),
     )
-
-
-def _test_scores(
-    classifier: Classifier, values: Array, groups: Array, test: Array, positive: Array
-) -> Array:
-    if not isinstance(classifier, Learner) or classifier.estimator is None:
-        return clone(classifier).fit(values, positive, groups).decision_function(test)
-    # The figure of merit needs no cut, and the folds that choose one are most of the time.
-    weights = np.where(positive, positive_weight(positive, classifier.prevalence), 1.0)
-    return raw_scores(fit_weighted(classifier.estimator, values, positive, weights), test)

@@ -1,7 +1,6 @@
 """A classifier fitted to all rows, and judged both on them and on rows held out."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 from simgen import table
+from simgen.core.errors import InputError
 from simgen.core.results import Rows
 from simgen.core.seeds import stream
 from simgen.runtime.parallel import Workers, parallel_map
@@ -16,6 +16,7 @@ from simgen.table import Array, Table
 from trainkit.evaluation.metrics import Metrics, measure
 from trainkit.evaluation.splits import Splitter
 from trainkit.models.base import Classifier
+from trainkit.settings import Training
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,6 @@ class Evaluation(Rows):
     rows: Table
     in_sample: Metrics
     held_out: Metrics
-    folds: int
 
     def summary(self) -> dict[str, Any]:
         """Give the figures, those held out first."""
@@ -48,34 +48,43 @@ class Evaluation(Rows):
 def evaluate(
     classifier: Classifier,
     rows: Table,
-    folds: int,
+    groups: Array,
+    settings: Training,
     seed: int,
     workers: Workers | None = None,
-    groups: Array | None = None,
 ) -> Evaluation:
-    """Fit and cross-validate on labelled rows. `groups` takes the place of their own."""
+    """Fit to labelled rows, and score each with a fit that saw none of its group.
+
+    With a `test_share` there is one fit, and the evaluation has only the rows that it held out.
+    """
     values, positive = classifier.matrix(rows), rows["label"] == 1
-    groups = rows["group"] if groups is None else groups
-    fold = Splitter(groups, positive).folds(folds, stream(seed, "folds"))
-    fit = partial(_fit_without, classifier, values, positive, groups, fold)
-    unseen, ranking = np.empty((2, table.length(rows)))
-    # The last fit leaves out a fold that doesn't exist, so it has all the rows.
-    for k, fitted in enumerate(parallel_map(fit, range(folds + 1), workers, label="training")):
-        unseen[fold == k] = fitted.decision_function(values[fold == k])
-        ranking[fold == k] = unseen[fold == k] + getattr(fitted, "cut_", 0.0)
-    held_out = measure(unseen, positive, rows["group"], classifier.prevalence)
-    score = fitted.decision_function(values)
-    return Evaluation(
-        fitted,
-        rows | {"score": score, "held_out_score": unseen, "ranking": ranking},
-        measure(score, positive, rows["group"], classifier.prevalence),
-        replace(held_out, auc=float(roc_auc_score(positive, ranking))),
-        folds,
-    )
+    splitter = Splitter(groups, positive)
+    if share := settings.test_share:
+        left_out = [splitter.parts([share], stream(seed, "test set")) == 0]
+        if len(np.unique(2 * left_out[0] + positive)) < 4:
+            raise InputError(
+                f"a `test_share` of {share:g} leaves one side without both classes; add stamps of "
+                "other objects or nights."
+            )
+    else:
+        # The last fit leaves out a fold that doesn't exist, so it has all the rows.
+        fold = splitter.folds(settings.folds, stream(seed, "folds"))
+        left_out = [fold == k for k in range(settings.folds + 1)]
 
+    def fit(out: Array) -> Classifier:
+        return clone(classifier).fit(values[~out], rows["label"][~out], groups[~out])
 
-def _fit_without(
-    classifier: Classifier, values: Array, positive: Array, groups: Array, fold: Array, k: int
-) -> Classifier:
-    kept = fold != k
-    return clone(classifier).fit(values[kept], positive[kept] * 1, groups[kept])
+    unseen, ranking = np.empty((2, len(values)))
+    fits = parallel_map(fit, left_out, workers, label="training")
+    for out, fitted in zip(left_out, fits, strict=True):
+        unseen[out] = fitted.decision_function(values[out])
+        ranking[out] = unseen[out] + getattr(fitted, "cut_", 0.0)
+    score = unseen.copy()
+    score[~out] = fitted.decision_function(values[~out])
+    in_sample = measure(score[~out], positive[~out], rows["group"][~out], classifier.prevalence)
+    held = rows | {"score": score, "held_out_score": unseen, "ranking": ranking}
+    held = table.take(held, out) if share else held
+    positive = held["label"] == 1
+    held_out = measure(held["held_out_score"], positive, held["group"], classifier.prevalence)
+    auc = float(roc_auc_score(positive, held["ranking"]))
+    return Evaluation(fitted, held, in_sample, replace(held_out, auc=auc))

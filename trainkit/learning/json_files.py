@@ -5,6 +5,7 @@ from typing import Any
 
 from simgen.core.settings import Policy
 from trainkit.evaluation.metrics import Metrics
+from trainkit.settings import Training
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +74,7 @@ class ModelFile(Document):
     policy: Policy | None
     units: dict[str, str]
     ranges: dict[str, tuple[float, float]]
-    settings: dict[str, Any]
+    settings: Training
     seed: int
     classifiers: dict[str, StoredClassifier]
     meta: dict[str, Any]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from simgen.core.results import Result, plain
 from simgen.io.formats import header
@@ -19,7 +20,6 @@ from trainkit.learning.storage import save_model
 from trainkit.models.trained import Model
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 _QUOTED_RATES = (0.01, 0.05)
@@ -77,10 +77,8 @@ class Trained(Result):
     def families(self) -> dict[str, dict[str, int]]:
         """For each family: its held-out stamps, those labelled real, and those that passed."""
         rows = self.main.rows
-        names, code = np.unique(rows["family"], return_inverse=True)
-        counted = {"stamps": None, "real": rows["label"], "passed": rows["held_out_score"] > 0}
-        counts = {key: np.bincount(code, weights) for key, weights in counted.items()}
-        return {str(f): {k: int(c[n]) for k, c in counts.items()} for n, f in enumerate(names)}
+        counted = {"stamps": 1, "real": rows["label"], "passed": rows["held_out_score"] > 0}
+        return pd.DataFrame(counted).astype(int).groupby(rows["family"]).sum().to_dict("index")
 
     @property
     def measured_on(self) -> dict[str, str]:
@@ -123,7 +121,7 @@ class Trained(Result):
             summary["missed_at_false_positive_rate"] = missed
         return summary | {"new_source": (metrics["new_source"] or {}).get("parameters")}
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self) -> pd.DataFrame:
         """Give the rows that the model judged, with `score` and `held_out_score`."""
         return self.main.to_pandas()
 

@@ -15,7 +15,6 @@ import sklearn
 from sklearn.exceptions import InconsistentVersionWarning
 
 from simgen.core.errors import InputError
-from simgen.core.results import plain
 from simgen.io.formats import header, read_json
 from simgen.io.recipe import validate
 from simgen.runtime.inputs import note_inputs
@@ -31,7 +30,6 @@ from trainkit.models.margin import NewSourceMargin
 from trainkit.models.soundness import check_sound
 from trainkit.models.thresholds import SigmaThresholds
 from trainkit.models.trained import CLASSES, FAR, NEW_SOURCE, REAL_BOGUS, VARIABLE, Model
-from trainkit.settings import Training
 
 FORMAT = "model"
 FILES = ("model.json", "estimators.skops", "training.h5")
@@ -75,7 +73,7 @@ def save_model(model: Model, folder: Path, dataset: Dataset) -> None:
         policy=model.policy,
         units={name: UNITS[name] for name in features if name in UNITS},
         ranges=model.ranges,
-        settings=plain(model.settings),
+        settings=model.settings,
         seed=model.seed,
         classifiers={name: _stored(fitted, dataset) for name, fitted in model.classifiers.items()},
         meta=model.meta,
@@ -96,11 +94,6 @@ def read_description(folder: PathLike) -> ModelFile:
         raise InputError(f"{folder} holds no model.json; give a folder from `trainkit train`.")
     note_inputs(*(path.with_name(name) for name in RESULTS))
     return validate(read_json(path, FORMAT), ModelFile, path)
-
-
-def settings_of(document: ModelFile, folder: PathLike) -> Training:
-    """Give the settings with which a stored model was trained."""
-    return validate(document.settings, Training, Path(folder) / "model.json")
 
 
 def load_model(folder: PathLike) -> Model:
@@ -147,7 +140,7 @@ def load_model(folder: PathLike) -> Model:
         kind=document.kind,
         policy=document.policy,
         ranges=document.ranges,
-        settings=settings_of(document, folder),
+        settings=document.settings,
         seed=document.seed,
         families=stored.get("families"),
         own_rows=stored.get("own_rows"),

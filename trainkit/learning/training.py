@@ -1,5 +1,6 @@
-"""Training on a hybrid set: the model, and its held-out figures."""
+"""Training on a set of light curves or stamps: the model, and its held-out figures."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +12,9 @@ from simgen.core.results import plain
 from simgen.runtime.output import final_path
 from simgen.runtime.parallel import Workers
 from simgen.table import Array, Table
-from trainkit.evaluation.cuts import supported_rate
+from trainkit.evaluation.cuts import sky_rates, supported_rate
 from trainkit.hybrid.dataset import Dataset, grid_levels
-from trainkit.learning.crossval import evaluate
+from trainkit.learning.crossval import Evaluation, evaluate
 from trainkit.learning.families import learn_families
 from trainkit.learning.results import Trained
 from trainkit.models.base import Classifier
@@ -29,56 +30,127 @@ from trainkit.models.trained import (
     training_ranges,
 )
 from trainkit.settings import Training
-from trainkit.stamps.splits import stamp_groups
+from trainkit.stamps.splits import limit_bogus, stamp_groups
 
 LEVELS_HELD_OUT = "The variables lie on a grid, so whole peak levels were held out."
 
 # A kernel SVM's time grows as the square of the rows, or faster.
 _MOST_SVM_ROWS = 300_000
+_FEW_FALSE_POSITIVES = 10
+_LOW_RECALL = 0.05
 
 
-def train_on_curves(
-    dataset: Dataset, settings: Training, seed: int, workers: Workers | None = None
+def fit_model(
+    dataset: Dataset,
+    settings: Training,
+    seed: int,
+    workers: Workers | None = None,
+    earlier: Iterable[Trained] = (),
 ) -> Trained:
-    """Do what `trainkit.train` does, for a set of light curves and its `settled` settings."""
-    classifier, channel = classifier_for(dataset, settings, seed)
+    """Do what `trainkit.train` does, but write nothing.
+
+    With a `test_share`, an ensemble reuses the `earlier` models of this set, settings and seed.
+    """
+    settings = settled(dataset, settings)
+    fitted = [(one.model.name, one.main.classifier) for one in earlier if settings.test_share]
+    classifier, channel = classifier_for(dataset, settings, seed, fitted)
+    if channel == REAL_BOGUS:  # A set of stamps has hundreds of features, and a model stores it.
+        unused = set(dataset.features) - set(classifier.features)
+        used = {name: column for name, column in dataset.rows.items() if name not in unused}
+        dataset = replace(dataset, rows=used, features=tuple(classifier.features))
     rows = usable_rows(dataset, classifier, channel)
+    if settings.bogus_ratio:
+        rows = table.take(rows, limit_bogus(rows["label"], settings.bogus_ratio, seed))
     groups = split_groups(rows, settings)
-    warnings = [] if groups is rows["group"] else [LEVELS_HELD_OUT]
-    evaluations = {channel: evaluate(classifier, rows, settings.folds, seed, workers, groups)}
-    if warning := evaluations[channel].classifier.describe().get("warning"):
+    main = evaluate(classifier, rows, groups, settings, seed, workers)
+    model = Model(
+        name=str(settings.model),
+        classifiers={channel: main.classifier},
+        kind=dataset.kind,
+        policy=dataset.policy,
+        settings=settings,
+        seed=seed,
+        meta=provenance(dataset),
+    )
+    if channel == REAL_BOGUS:
+        real, kept = table.take(main.rows, main.rows["origin"] == "real"), main.classifier.plain()
+        on_sky = sky_rates(real["held_out_score"], real["label"] == 1, real["group"])
+        meta = model.meta | {"on_sky": plain(on_sky)}
+        model = replace(model, classifiers={channel: kept}, trained_on=dataset, meta=meta)
+        warnings = _stamp_warnings(rows, kept.false_positive_rate)
+        return Trained(model, {channel: main}, dataset, warnings)
+    return _for_curves(model, main, dataset, workers)
+
+
+def _for_curves(
+    model: Model, main: Evaluation, dataset: Dataset, workers: Workers | None
+) -> Trained:
+    """Add to a model of light curves its new-source margin, families and range of validity."""
+    (channel,), settings, seed, rows = model.classifiers, model.settings, model.seed, main.rows
+    warnings = [] if split_groups(rows, settings) is rows["group"] else [LEVELS_HELD_OUT]
+    if warning := main.classifier.describe().get("warning"):
         warnings.append(warning)
+    evaluations = {channel: main}
     if channel == VARIABLE:
+        if main.held_out.recall < _LOW_RECALL:
+            warnings.append(
+                f"The cut passes only {main.held_out.recall:.1%} of the variables, so expect few "
+                "candidates or none: too many of the stable sources vary as much. For a longer "
+                "list give `false_positive_rate=0.01`, or use `trainkit search`."
+            )
         margin = NewSourceMargin(settings.region)
         try:
             new = usable_rows(dataset, margin, NEW_SOURCE)
-            evaluations[NEW_SOURCE] = evaluate(margin, new, settings.folds, seed, workers)
+            evaluations[NEW_SOURCE] = evaluate(margin, new, new["group"], settings, seed, workers)
         except InputError:
             warnings.append(
-                "The set has too few new sources of one class to fit a margin, so a new source "
-                "that doesn't vary after it appears will be marked as not judged."
+                "Too few sources of one class are flagged as new to fit a margin, so one that "
+                "turns on and stays on will be marked as not judged. `trainkit search` finds "
+                "those. To flag them, give `simgen inject` and `trainkit build` the catalogue's "
+                "`threshold`, and an `epoch_table` with each image's rms_min and rms_max."
             )
-    families = confusion = None
+    families = confusion = own_rows = None
     if settings.target == "family":
         every = split_groups(dataset.rows, settings)
-        families, confusion = learn_families(classifier, dataset.rows, every, settings, seed)
-    judged, own_rows = evaluations[channel].rows, None
+        families, confusion = learn_families(main.classifier, dataset.rows, every, settings, seed)
     if settings.model in FLEXIBLE_MODELS:
-        own = table.take(judged, judged["origin"] == "real")
-        own_rows = {"key": row_keys(own, classifier.features), "score": own["held_out_score"]}
-    model = Model(
-        name=str(settings.model),
+        own = table.take(rows, rows["origin"] == "real")
+        own_rows = {"key": row_keys(own, model.features), "score": own["held_out_score"]}
+    model = replace(
+        model,
         classifiers={name: evaluation.classifier for name, evaluation in evaluations.items()},
-        policy=dataset.policy,
         ranges=training_ranges(dataset.rows),
-        settings=settings,
-        seed=seed,
         families=families,
         own_rows=own_rows,
-        meta=provenance(dataset),
     )
     not_judged = int(_in_channel(dataset, channel).sum()) - table.length(rows)
     return Trained(model, evaluations, dataset, warnings, confusion, not_judged)
+
+
+def _stamp_warnings(rows: Table, rate: float) -> list[str]:
+    warnings = []
+    bogus = np.count_nonzero(rows["label"] == 0)
+    if bogus * rate < _FEW_FALSE_POSITIVES:
+        warnings.append(
+            f"Only about {bogus * rate:.1f} of the {bogus:,} bogus stamps may pass at a rate of "
+            f"{rate:g}, so the cut is rough; add bogus stamps, or raise `false_positive_rate`."
+        )
+    if np.all(rows["origin"] == "simulated"):
+        warnings.append(
+            "These stamps are simulated. The figures are not those of any real survey, where the "
+            "cut may pass many times more: set it on your own stamps with `trainkit calibrate`."
+        )
+    elif np.any(rows["origin"] != "real"):
+        warnings.append(
+            "Some of these stamps are simulated or injected, and a model can learn what sets those "
+            "apart. Only the figures on the sky count real ones alone; see `trainkit calibrate`."
+        )
+    if np.all(rows["object_id"] == ""):
+        warnings.append(
+            "The stamps have no object_id, so each counts as an object of its own. If some show "
+            "the same object, the held-out figures are too good."
+        )
+    return warnings
 
 
 def settled(dataset: Dataset, settings: Training) -> Training:
@@ -95,7 +167,9 @@ def provenance(dataset: Dataset) -> dict[str, Any]:
     return {"dataset": plain(dataset.meta | {"path": dataset.path and final_path(dataset.path)})}
 
 
-def classifier_for(dataset: Dataset, settings: Training, seed: int) -> tuple[Classifier, str]:
+def classifier_for(
+    dataset: Dataset, settings: Training, seed: int, fitted: Iterable[Any] = ()
+) -> tuple[Classifier, str]:
     """Make the unfitted classifier that `settings` names, and say which channel it serves."""
     for name in settings.features:
         if name not in dataset.features:
@@ -103,7 +177,7 @@ def classifier_for(dataset: Dataset, settings: Training, seed: int) -> tuple[Cla
     if dataset.kind == "stamps":
         from trainkit.stamps.models import stamp_classifier
 
-        return stamp_classifier(settings, dataset.features, seed), REAL_BOGUS
+        return stamp_classifier(settings, dataset.features, seed, fitted), REAL_BOGUS
     classifier = make_classifier(settings, settings.features or dataset.features, seed)
     return classifier, NEW_SOURCE if settings.model == "margin" else VARIABLE
 

@@ -1,13 +1,18 @@
 """The tests of Rowlinson et al. (2019, section 4.2), for any of the models."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import pandas as pd
+from sklearn.base import clone
 
 from simgen import style
 from simgen.core.results import Result, plain
+from simgen.core.seeds import stream
 from simgen.io.formats import header
 from simgen.runtime.output import final_path
 from simgen.runtime.parallel import Workers
@@ -19,7 +24,6 @@ from trainkit.evaluation.splits import Splitter
 from trainkit.hybrid.dataset import Dataset
 from trainkit.learning.contamination import Contamination, label_contamination
 from trainkit.learning.json_files import Document
-from trainkit.learning.resampling import PARTS, TRAINING, Resampler, Trial
 from trainkit.learning.training import (
     LEVELS_HELD_OUT,
     classifier_for,
@@ -27,18 +31,26 @@ from trainkit.learning.training import (
     split_groups,
     usable_rows,
 )
+from trainkit.models.base import Classifier
 from trainkit.models.kinds import PAPER_MODELS
 from trainkit.settings import Training, Validating
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
+PARTS = ("training", "validation", "test")
+TRAINING, VALIDATION, TEST = 0.6, 0.3, 0.1
 PENALTIES = np.logspace(-5, 5, 21)
 ASKED = (0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 COLOURS = {"training": style.BLUE, "validation": style.GREEN}
 
 _FEWEST_ROWS = 10
+# Groups of each class in the test, validation and training parts, and among the rows not used.
+# The inner folds of a flexible model need three.
+_LEAST = (1, 1, 3, 0)
+
+Trial = tuple[int, float, dict[str, float]]
+"""One fit: the number of its split, the share of the training part, and parameters to change."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,10 +112,8 @@ class Validation(Document, Result):
     dataset: str | None = None
     seed: int
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self) -> pd.DataFrame:
         """Give TP, FP, FN, TN and the error, for each part of each repeated split."""
-        import pandas as pd
-
         parts = {
             part: pd.DataFrame(counts, columns=["tp", "fp", "fn", "tn"]).assign(
                 error=self.errors(part)
@@ -146,24 +156,27 @@ def run_suite(
     positive, groups = rows["label"] == 1, split_groups(rows, settings)
     on_grid = dataset.kind == "curves" and groups is not rows["group"]
     values = np.ascontiguousarray(classifier.matrix(rows).T)
-    resampler = Resampler(classifier, values, positive, Splitter(groups, positive), run.seed)
+    count = partial(
+        split_counts, classifier, values, positive, Splitter(groups, positive), run.seed
+    )
     batch = 50 if quick else 1
 
     def fits(trials: list[Trial], label: str) -> Array:
         tasks = [trials[first : first + batch] for first in range(0, len(trials), batch)]
-        done = run.map(resampler.counts, tasks, workers, label=label)
+        done = run.map(count, tasks, workers, label=label)
         return np.concatenate([np.empty((0, len(PARTS), 4), int), *(d["counts"] for d in done)])
 
-    def curve(points: list[Trial], label: str) -> list[Point]:
-        splits = range(curve_repeats)
-        counts = fits([replace(point, split=n) for point in points for n in splits], label)
+    def curve(points: list[tuple[float, dict[str, float]]], label: str) -> list[Point]:
+        counts = fits([(n, *point) for point in points for n in range(curve_repeats)], label)
         return [
             Point(
-                asked=point.parameters,
+                asked=asked,
                 training=_scores(each[:, 0], classifier.prevalence, positive.mean()),
                 validation=_scores(each[:, 1], classifier.prevalence),
             )
-            for point, each in zip(points, counts.reshape(-1, len(splits), 3, 4), strict=True)
+            for (_, asked), each in zip(
+                points, counts.reshape(-1, curve_repeats, 3, 4), strict=True
+            )
         ]
 
     tunable = classifier.get_params(deep=False) if settings.sigma_eta is None else {}
@@ -171,15 +184,15 @@ def run_suite(
     asked = [dict(zip(aims, aim, strict=True)) for aim in product(ASKED, repeat=len(aims)) if aim]
     penalties = PENALTIES.tolist() if "penalty" in tunable else []
     shares = np.geomspace(min(_FEWEST_ROWS / (TRAINING * len(positive)), 0.5), 1, sizes)
-    repeated = fits([Trial(n) for n in range(repeats)], "repeated splits")
+    repeated = fits([(n, 1, {}) for n in range(repeats)], "repeated splits")
     rate = settings.false_positive_rate or USUAL_RATES[0]
     return Validation(
         **header("validation"),
         model=str(settings.model),
         scores={p: _scores(repeated[:, n], classifier.prevalence) for n, p in enumerate(PARTS)},
-        learning_curve=curve([Trial(0, share) for share in shares], "learning curve"),
-        lambda_curve=curve([Trial(0, 1, {"penalty": p}) for p in penalties], "lambda curve"),
-        asked_and_attained=curve([Trial(0, 1, aim) for aim in asked], "asked and attained"),
+        learning_curve=curve([(share, {}) for share in shares], "learning curve"),
+        lambda_curve=curve([(1, {"penalty": p}) for p in penalties], "lambda curve"),
+        asked_and_attained=curve([(1, aim) for aim in asked], "asked and attained"),
         counts={part: list(map(tuple, repeated[:, n].tolist())) for n, part in enumerate(PARTS)},
         contamination=label_contamination(
             classifier, rows, run.seed, workers, groups=groups, false_positive_rate=rate
@@ -190,6 +203,33 @@ def run_suite(
         dataset=final_path(dataset.path) if dataset.path else None,
         seed=run.seed,
     )
+
+
+def split_parts(splitter: Splitter, seed: int, split: int, share: float = 1.0) -> Array:
+    """Give each row's index in `PARTS`, or -1 for a training row beyond the `share` in use."""
+    splitter.require(sum(_LEAST), "a 60/30/10 split needs")
+    shares = TEST, VALIDATION, share * TRAINING
+    return 2 - splitter.parts(shares, stream(seed, "split", split), _LEAST)
+
+
+def split_counts(
+    classifier: Classifier,
+    values: Array,
+    positive: Array,
+    splitter: Splitter,
+    seed: int,
+    trials: Sequence[Trial],
+) -> dict[str, Array]:
+    """Fit to `values` (feature, row); give `counts` with axes (trial, part, TP | FP | FN | TN)."""
+    counts = np.empty((len(trials), len(PARTS), 4), np.int64)
+    for row, (split, share, parameters) in zip(counts, trials, strict=True):
+        part = split_parts(splitter, seed, split, share)
+        train, fitted = np.flatnonzero(part == 0), clone(classifier).set_params(**parameters)
+        fitted.fit(values.take(train, axis=1).T, positive[train], splitter.group[train])
+        missed = fitted.decision_function(values.T) <= 0
+        outcome = 4 * (part + 1) + 2 * missed.view(np.int8) + ~positive
+        row[:] = np.bincount(outcome, minlength=4 + row.size)[4:].reshape(row.shape)
+    return {"counts": counts}
 
 
 def _scores(counts: Array, prevalence: float | None, share: Any = None) -> Scores:

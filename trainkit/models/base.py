@@ -124,7 +124,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return [number for number, name in enumerate(self.features) if name in names]
 
     def _usable(self, values: Array) -> Array:
-        return np.all(np.isfinite(values), axis=1)
+        logged = values.T[self._columns(getattr(self, "logged", ()))]
+        return np.all(np.isfinite(values.T), axis=0) & np.all(logged > 0, axis=0)
 
     def _fit(self, values: Array, positive: Array, weight: float, groups: Array) -> None:
         """Fit, with each positive row counting `weight` times."""

@@ -15,11 +15,13 @@ from trainkit.settings import NEW_SOURCE_PREVALENCE, PREVALENCE, Training
 PAPER_MODELS = ("thresholds", "logistic", "margin")
 FLEXIBLE_MODELS = ("boosted", "forest", "svm", "mlp", "isolation")
 ENSEMBLES = ("vote", "mean", "stacked")  # For stamps; each holds an SVM.
+MEMBERS = ("forest", "svm", "mlp")
+STAMP_MODELS = ("morphology", *MEMBERS, *ENSEMBLES)
 
 _UNUSED = {
-    "thresholds": ("penalty", "features"),
+    "thresholds": ("penalty", "features", "false_positive_rate"),
     "logistic": ("recall", "sigma_eta"),
-    "margin": ("precision", "recall", "sigma_eta", "penalty", "features"),
+    "margin": ("precision", "recall", "sigma_eta", "penalty", "features", "false_positive_rate"),
 }
 _FOR_STAMPS = ("images", "group_by", "test_share", "bogus_ratio", "trees", "search")
 
@@ -33,6 +35,8 @@ def make_classifier(settings: Training, features: Sequence[str], seed: int) -> C
     refuse_changes(
         settings, _UNUSED.get(name, ("recall", "sigma_eta", "penalty")), f"on the {name} model"
     )
+    if settings.false_positive_rate:
+        refuse_changes(settings, ["precision"], "with a `false_positive_rate`")
     if name == "thresholds":
         wanted = settings.precision or 0.95, settings.recall
         return SigmaThresholds(*wanted, settings.sigma_eta, settings.sigma_v, prevalence)
@@ -42,6 +46,7 @@ def make_classifier(settings: Training, features: Sequence[str], seed: int) -> C
         "features": tuple(features),
         "precision": settings.precision,
         "prevalence": prevalence,
+        "false_positive_rate": settings.false_positive_rate,
     }
     if name == "logistic":
         return PenalisedLogistic(settings.penalty, **shared)

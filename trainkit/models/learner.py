@@ -1,6 +1,7 @@
 """Any scikit-learn classifier, weighted to a prevalence and cut on rows that it has not seen."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -19,6 +20,7 @@ from trainkit.models.base import Classifier
 from trainkit.settings import PAPER_FEATURES, PREVALENCE
 
 
+@dataclass(eq=False, repr=False)
 class Learner(Classifier):
     """A flexible model behind the interface of the paper's three.
 
@@ -61,23 +63,13 @@ class Learner(Classifier):
 
     stored: ClassVar = {"cut_": 0, "reached_": 0}
 
-    def __init__(
-        self,
-        estimator: Any,
-        features: Sequence[str] = PAPER_FEATURES,
-        precision: float | None = None,
-        false_positive_rate: float | None = None,
-        prevalence: float | None = PREVALENCE,
-        folds: int = 3,
-        seed: int = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.features = features
-        self.precision = precision
-        self.false_positive_rate = false_positive_rate
-        self.prevalence = prevalence
-        self.folds = folds
-        self.seed = seed
+    estimator: Any
+    features: Sequence[str] = PAPER_FEATURES
+    precision: float | None = None
+    false_positive_rate: float | None = None
+    prevalence: float | None = PREVALENCE
+    folds: int = 3
+    seed: int = 0
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

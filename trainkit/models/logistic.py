@@ -1,6 +1,7 @@
 """Penalised logistic regression (Rowlinson et al. 2019, section 4.1.2)."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from trainkit.models.newton import newton_logistic
 from trainkit.settings import PAPER_FEATURES, PREVALENCE
 
 
+@dataclass(eq=False, repr=False)
 class PenalisedLogistic(Classifier):
     """Logistic regression, by default on log eta, log V, log maximum flux and the flux ratio.
 
@@ -27,8 +29,8 @@ class PenalisedLogistic(Classifier):
         The columns to learn from. With none, every column as it stands.
     logged : sequence of str
         The features that enter as base-10 logarithms. Fluxes are in Jy.
-    precision : float, optional
-        Cut where the training rows reach this precision, and not at even odds.
+    precision, false_positive_rate : float, optional
+        Cut where the training rows give this, and not at even odds.
     prevalence : float or None
         The share of variables to which the rows are weighted; None counts each once.
 
@@ -48,19 +50,12 @@ class PenalisedLogistic(Classifier):
 
     stored: ClassVar = {"intercept_": 0, "coef_": 1, "cut_": 0, "reached_": 0}
 
-    def __init__(
-        self,
-        penalty: float = 0.1,
-        features: Sequence[str] = PAPER_FEATURES,
-        logged: Sequence[str] = ("eta", "v", "max_flux"),
-        precision: float | None = None,
-        prevalence: float | None = PREVALENCE,
-    ) -> None:
-        self.penalty = penalty
-        self.features = features
-        self.logged = logged
-        self.precision = precision
-        self.prevalence = prevalence
+    penalty: float = 0.1
+    features: Sequence[str] = PAPER_FEATURES
+    logged: Sequence[str] = ("eta", "v", "max_flux")
+    precision: float | None = None
+    prevalence: float | None = PREVALENCE
+    false_positive_rate: float | None = None
 
     def predict_proba(self, X: Any) -> Array:
         """Give the probabilities of stable and of variable, at the stated prevalence."""
@@ -78,9 +73,6 @@ class PenalisedLogistic(Classifier):
             "warning": None if self.reached_ else shortfall(self.precision),
         }
 
-    def _usable(self, values: Array) -> Array:
-        return super()._usable(values) & (values.T[self._columns(self.logged)] > 0).all(axis=0)
-
     def _design(self, values: Array) -> Array:
         """Give the terms with axes (term, row); the first is the constant."""
         design = np.ones((values.shape[1] + 1, len(values)))
@@ -94,8 +86,8 @@ class PenalisedLogistic(Classifier):
         theta = newton_logistic(design, positive, weight, self.penalty)
         self.intercept_, self.coef_ = float(theta[0]), theta[1:]
         self.cut_, self.reached_ = 0.0, True
-        if self.precision is not None:
-            self.cut_, self.reached_ = choose_cut(theta @ design, positive, weight, self.precision)
+        if any(aims := (self.precision, self.false_positive_rate)):
+            self.cut_, self.reached_ = choose_cut(theta @ design, positive, weight, *aims)
 
     def _score(self, values: Array) -> Array:
         return np.r_[self.intercept_ - self.cut_, self.coef_] @ self._design(values)

@@ -1,5 +1,6 @@
 """The margin of TraP's new-source rule (Rowlinson et al. 2019, section 4.1.3)."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar, get_args
 
 import numpy as np
@@ -13,6 +14,7 @@ from trainkit.settings import NEW_SOURCE_PREVALENCE, Region
 MARGINS = np.arange(51)
 
 
+@dataclass(eq=False, repr=False)
 class NewSourceMargin(Classifier):
     """Select new sources that an earlier image would have shown at threshold + margin sigma.
 
@@ -42,11 +44,8 @@ class NewSourceMargin(Classifier):
 
     stored: ClassVar = {"margin_": 0}
 
-    def __init__(
-        self, region: Region = "worst", prevalence: float | None = NEW_SOURCE_PREVALENCE
-    ) -> None:
-        self.region = region
-        self.prevalence = prevalence
+    region: Region = "worst"
+    prevalence: float | None = NEW_SOURCE_PREVALENCE
 
     @property
     def features(self) -> tuple[str, str]:  # type: ignore[override]

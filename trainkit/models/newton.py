@@ -1,8 +1,9 @@
 """The minimum of the penalised logistic loss, by Newton's method."""
 
+from functools import partial
+
 import numpy as np
 
-from simgen.core.compiled import vector_kernel
 from simgen.table import Array
 
 _MOST_STEPS = 200
@@ -11,7 +12,7 @@ _CONVERGED, _ROUGH = 1e-7, 1e-2
 _THINNING = 32
 _LEAST_PENALTY_TO_SAMPLE = 1e-3
 _HARDLY_MATTERS = -7.0  # Log odds.
-_ROWS_IN_CACHE = 512
+_MOST_LOG_ODDS = 300.0  # So that the odds stay finite.
 
 
 def newton_logistic(design: Array, positive: Array, weight: float, penalty: float) -> Array:
@@ -41,51 +42,29 @@ def _descend(
     design: Array, positive: Array, weights: Array, ridge: Array, theta: Array, tolerance: float
 ) -> Array:
     """Take Newton steps from `theta`, halving any that overshoots."""
-    loss, gradient, hessian = _derivatives(design, positive, weights, ridge, theta)
+    at = partial(_derivatives, design * np.where(positive, -1.0, 1.0), weights, ridge)
+    loss, gradient, hessian = at(theta)
     for _ in range(_MOST_STEPS):
         step = np.linalg.solve(hessian, gradient)
         if gradient @ step < tolerance * (1 + loss):
             return theta - step
-        while (trial := _derivatives(design, positive, weights, ridge, theta - step))[0] > loss:
+        while (trial := at(theta - step))[0] > loss:
             step /= 2
         theta, (loss, gradient, hessian) = theta - step, trial
     return theta
 
 
-@vector_kernel
-def _derivatives(
-    design: Array, positive: Array, weights: Array, ridge: Array, theta: Array
-) -> tuple[float, Array, Array]:
-    terms, size = design.shape
-    loss, gradient, hessian = 0.0, np.zeros(terms), np.zeros((terms, terms))
-    slope, curvature = np.empty(_ROWS_IN_CACHE), np.empty(_ROWS_IN_CACHE)
-    for start in range(0, size, _ROWS_IN_CACHE):
-        rows = min(_ROWS_IN_CACHE, size - start)
-        odds = np.zeros(rows)
-        for a in range(terms):
-            x = design[a, start : start + rows]
-            for i in range(rows):
-                odds[i] += theta[a] * x[i]
-        for i in range(rows):
-            sign, w = -1.0 if positive[start + i] else 1.0, weights[start + i]
-            small = np.exp(-abs(odds[i]))
-            miss = (1.0 if sign * odds[i] > 0 else small) / (1 + small)
-            loss += w * (max(sign * odds[i], 0.0) + np.log1p(small))
-            slope[i], curvature[i] = sign * w * miss, w * small / (1 + small) ** 2
-        for a in range(terms):
-            x, total = design[a, start : start + rows], 0.0
-            for i in range(rows):
-                total += slope[i] * x[i]
-            gradient[a] += total
-            for b in range(a + 1):
-                y, total = design[b, start : start + rows], 0.0
-                for i in range(rows):
-                    total += curvature[i] * x[i] * y[i]
-                hessian[a, b] += total
-                hessian[b, a] = hessian[a, b]
-    for a in range(terms):
-        loss += ridge[a] * theta[a] ** 2 / 2
-        gradient[a] += ridge[a] * theta[a]
-        # A little damping lets terms that repeat one another be solved for without a penalty.
-        hessian[a, a] = hessian[a, a] * (1 + 1e-12) + ridge[a] + 1e-30
-    return loss, gradient, hessian
+def _derivatives(signed: Array, weights: Array, ridge: Array, theta: Array) -> tuple[Array, ...]:
+    """Give the loss, sum(w ln(1 + e^z)) + sum(ridge theta^2) / 2, and its gradient and Hessian.
+
+    The terms are `signed` so that z = theta . terms is the log odds of a row's wrong class.
+    """
+    z = theta @ signed
+    odds = np.exp(capped := np.minimum(z, _MOST_LOG_ODDS))
+    right = 1 / (1 + odds)
+    slope = weights * odds * right
+    loss = weights @ (z - capped - np.log(right)) + ridge @ theta**2 / 2
+    hessian = (signed * (slope * right)) @ signed.T
+    # A little damping lets terms that repeat one another be solved for without a penalty.
+    damping = 1e-12 * hessian.diagonal() + 1e-30
+    return loss, signed @ slope + ridge * theta, hessian + np.diag(ridge + damping)

@@ -1,6 +1,7 @@
 """Sigma thresholds on eta and V (Rowlinson et al. 2019, section 4.1.1)."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,13 +9,14 @@ import numpy as np
 from simgen.core.compiled import kernel
 from simgen.core.errors import InputError
 from simgen.table import Array
-from trainkit.evaluation.metrics import ROUNDING
+from trainkit.evaluation.metrics import ROUNDING, shortfall
 from trainkit.models.base import Classifier
 from trainkit.settings import PREVALENCE
 
 SIGMAS = np.arange(500) * (3.5 / 500)
 
 
+@dataclass(eq=False, repr=False)
 class SigmaThresholds(Classifier):
     """Select sources above a cut in both log eta and log V.
 
@@ -46,22 +48,14 @@ class SigmaThresholds(Classifier):
     array([100.,   1.])
     """
 
-    features = ("eta", "v")
+    features = logged = ("eta", "v")
     stored: ClassVar = {"mean_": 1, "std_": 1, "sigma_": 1, "reached_": 0}
 
-    def __init__(
-        self,
-        precision: float = 0.95,
-        recall: float = 0.95,
-        sigma_eta: float | None = None,
-        sigma_v: float | None = None,
-        prevalence: float | None = PREVALENCE,
-    ) -> None:
-        self.precision = precision
-        self.recall = recall
-        self.sigma_eta = sigma_eta
-        self.sigma_v = sigma_v
-        self.prevalence = prevalence
+    precision: float = 0.95
+    recall: float = 0.95
+    sigma_eta: float | None = None
+    sigma_v: float | None = None
+    prevalence: float | None = PREVALENCE
 
     @property
     def cuts(self) -> Array:
@@ -71,10 +65,6 @@ class SigmaThresholds(Classifier):
     def describe(self) -> dict[str, Any]:
         """Give the cuts, in sigma and as TraP's search takes them."""
         eta, v = self.cuts
-        shortfall = (
-            f"No pair of thresholds reaches a precision of {self.precision:g}; "
-            "the pair with the highest precision is used."
-        )
         return {
             "sigma_eta": self.sigma_[0],
             "sigma_v": self.sigma_[1],
@@ -83,7 +73,7 @@ class SigmaThresholds(Classifier):
             "log_eta": {"mean": self.mean_[0], "std": self.std_[0]},
             "log_v": {"mean": self.mean_[1], "std": self.std_[1]},
             "trap": f"[transient_search]\neta_min = {eta:.6g}\nv_min = {v:.6g}",
-            "warning": None if self.reached_ else shortfall,
+            "warning": None if self.reached_ else shortfall(self.precision),
         }
 
     def restore(self, fitted: Mapping[str, Any]) -> Self:
@@ -91,10 +81,6 @@ class SigmaThresholds(Classifier):
         if super().restore(fitted).std_.min() <= 0:
             raise ValueError("std_ must be above zero")
         return self
-
-    def _usable(self, values: Array) -> Array:
-        eta, v = values.T
-        return (np.minimum(eta, v) > 0) & (np.maximum(eta, v) < np.inf)
 
     def _fit(self, values: Array, positive: Array, weight: float, groups: Array) -> None:
         if (self.sigma_eta is None) != (self.sigma_v is None):
@@ -144,7 +130,10 @@ class SigmaThresholds(Classifier):
 def _maps(
     eta: Array, v: Array, positive: Array, variables: int, weight: float, size: int
 ) -> tuple[Array, Array]:
-    """Give precision and recall from the last cuts that each source passes, in falling `eta`."""
+    """Give the precision and the recall of every pair of cuts, with axes (eta, V).
+
+    `eta` and `v` number the highest cut that each source passes; `eta` must be in falling order.
+    """
     precision, recall = np.empty((size, size)), np.empty((size, size))
     tp, fp, source = np.zeros(size), np.zeros(size), 0
     arrivals = np.zeros((2, size), np.int64)
@@ -166,7 +155,7 @@ def _maps(
 def _nearest(
     precisions: Array, recalls: Array, least: float, precision: float, recall: float
 ) -> Array:
-    """List the cells that tie as nearest to the aim, of those with a precision of `least`."""
+    """Of cells with a precision of `least` or more, list those nearest (precision, recall)."""
     cells, count, best = np.empty(len(precisions), np.int32), 0, np.inf
     for cell in range(len(precisions)):
         distance = (precisions[cell] - precision) ** 2 + (recalls[cell] - recall) ** 2

@@ -73,11 +73,6 @@ def true_sources(known: InputTable, by_image: bool) -> Table:
     return {"family": np.where(constant, STABLE, family), "peak": peak, "quiescent": quiescent}
 
 
-def listed_rms(known: InputTable) -> Table:
-    """Give a truth table's column `rms` in Jy, if it has one."""
-    return {"rms": known.numbers(name, "Jy")} if (name := known.find("rms")) else {}
-
-
 def detected(found: InputTable) -> Table:
     """Give whichever of the flags, `flux`, `flux_err`, `ra` and `dec` the detections have."""
     rows = {ours: found.flags(n) for ours, names in _FLAGS.items() if (n := found.find(*names))}

@@ -24,26 +24,26 @@ from trainkit.variability.settings import Cleaning
 Recorded = LightCurves | PathLike
 
 _SAMPLE = 10_000
+_TRUTH = {"family", "peak", "quiescent"}
 
 
-def typical_rms(epochs: Table) -> float | None:
-    """Give the median rms of some images, where it is known."""
-    rms = epochs.get("rms", np.empty(0))
+def typical_rms(rms: Array) -> float | None:
+    """Give the median of the values that are above zero, if there are any."""
     return float(np.median(rms[rms > 0])) if np.any(rms > 0) else None
 
 
 def recorded_rms(curves: Recorded) -> float | None:
     """Give the median rms of the curves' images, or else that at their sources, or their error."""
-    if rms := typical_rms(outline(curves).epochs):
+    if rms := typical_rms(outline(curves).epochs.get("rms", np.empty(0))):
         return rms
     if not isinstance(curves, LightCurves):
         curves = read_curves(curves, slice(_SAMPLE))
     measured = curves.select(slice(_SAMPLE)).measurements
-    return typical_rms({"rms": measured.get("local_rms", measured["flux_err"])})
+    return typical_rms(measured.get("local_rms", measured["flux_err"]))
 
 
 def true_snr(truth: Table, definitions: Definitions) -> Array:
-    """Give each source's SNR. That of a constant source always refers to its flux."""
+    """Give peak / rms, or (peak - quiescent) / rms for a variable if SNR means amplitude."""
     flux = truth["peak"]
     if definitions.snr == "amplitude":
         flux = np.where(truth["family"] == STABLE, flux, flux - truth["quiescent"])
@@ -51,40 +51,35 @@ def true_snr(truth: Table, definitions: Definitions) -> Array:
 
 
 def tally_curves(
-    inputs: Sequence[Recorded], definitions: Definitions, judge: Judge, workers: Workers | None
+    inputs: Sequence[LightCurves | Path],
+    definitions: Definitions,
+    judge: Judge,
+    workers: Workers | None,
 ) -> Tally:
     """Count how far the sources of some light curves got, reading a block at a time.
 
     Curves without truth, such as the real sources of a campaign into images, are taken to be
     constant at their median flux, and count towards the false positives.
     """
-    if not any(_has_truth(outline(curves)) for curves in inputs):
+    if not any(outline(curves).sources.keys() >= _TRUTH for curves in inputs):
         raise InputError(
             f"{name_of(inputs[0])} holds no truth; add the light curves of what was injected, as "
             "`simgen inject` or `simgen campaign` writes them, or give `truth` and `detections`."
         )
-    tally = Tally(definitions.steps)
-    for curves in inputs:
-        given, epochs = curves if isinstance(curves, LightCurves) else Path(curves), None
+
+    def outcomes(epochs: EpochQuality | None, curves: LightCurves) -> tuple[Array, Array, Table]:
+        truth, reached = curves.sources, judge.outcomes(curves, cleaned(curves, epochs))
+        if _TRUTH - truth.keys():
+            flux = medians(curves.measurements["flux"], curves.offsets)
+            truth = {"family": np.full(len(flux), STABLE), "peak": flux, "quiescent": flux}
+            del reached["detected"]  # Those that were missed are unknown.
+        return truth["family"], true_snr(truth, definitions), reached
+
+    tally, epochs = Tally(definitions.steps), None
+    for given in inputs:
         if model := judge.model:
-            model.check_policy(outline(given).policy, name_of(curves))
+            model.check_policy(outline(given).policy, name_of(given))
             epochs = assessed(given, Cleaning.recorded(model.meta), workers)
-        count = partial(_outcomes, definitions, judge, epochs)
-        for part in map_curves(count, given, workers, "counting"):
+        for part in map_curves(partial(outcomes, epochs), given, workers, "counting"):
             tally.add(*part)
     return tally
-
-
-def _has_truth(curves: LightCurves) -> bool:
-    return {"family", "peak", "quiescent"} <= curves.sources.keys()
-
-
-def _outcomes(
-    definitions: Definitions, judge: Judge, epochs: EpochQuality | None, curves: LightCurves
-) -> tuple[Array, Array, Table]:
-    truth, reached = curves.sources, judge.outcomes(curves, cleaned(curves, epochs))
-    if not _has_truth(curves):
-        flux = medians(curves.measurements["flux"], curves.offsets)
-        truth = {"family": np.full(len(flux), STABLE), "peak": flux, "quiescent": flux}
-        del reached["detected"]  # Those that were missed are unknown.
-    return truth["family"], true_snr(truth, definitions), reached

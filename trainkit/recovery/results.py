@@ -1,5 +1,6 @@
 """The content of `completeness.json`. Fluxes are in Jy, times in days and areas in deg^2."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -333,25 +334,16 @@ class Completeness(Document, Tabular):
 
     def table(self) -> Table:
         """Give a row for each family, stage and bin."""
-        names = ("snr", "injected", "recovered", "fraction", "low", "high")
-        return table.concatenate(
-            [
-                {key: np.full(len(curve.snr), getattr(curve, key)) for key in ("family", "stage")}
-                | {name: np.array(getattr(curve, name)) for name in names}
-                for curve in self.curves + self.false_positives
-            ]
-        )
+        names = ("family", "stage", "snr", "injected", "recovered", "fraction", "low", "high")
+        return _stacked(self.curves + self.false_positives, names)
 
     def variables_table(self) -> Table:
         """For a search, give a row for each family of variables, axis and bin."""
-        each = (np.broadcast_arrays(*vars(profile).values()) for profile in self.variables)
-        rows = [dict(zip(Profile.__annotations__, one, strict=True)) for one in each]
-        return table.concatenate(rows or [{}])
+        return _stacked(self.variables, [*Profile.__annotations__])
 
     def fractions_table(self) -> Table:
         """For a search, give a row for each bin of flux. A fraction that isn't known is NaN."""
-        columns = {n: [getattr(one, n) for one in self.fractions] for n in Fraction.__annotations__}
-        return {n: np.array(c, float if None in c else None) for n, c in columns.items() if c}
+        return _stacked(self.fractions, [*Fraction.__annotations__])
 
     def summary(self) -> dict[str, Any]:
         """Give the leading figures, and last, the verdict."""
@@ -389,3 +381,10 @@ class Completeness(Document, Tabular):
             summary["selected"] = {c.family: c.overall.value for c in selected}
             summary["variable_fraction"] = self.overall_fraction
         return summary | (self.comparison.summary() if self.comparison else {})
+
+
+def _stacked(records: Sequence[Any], names: Sequence[str]) -> Table:
+    """Join records whose named fields are lists, or values that hold for all their rows."""
+    values = ([np.nan if (v := getattr(one, n)) is None else v for n in names] for one in records)
+    columns = (np.broadcast_arrays(*np.atleast_1d(*own)) for own in values)
+    return table.concatenate([dict(zip(names, own, strict=True)) for own in columns] or [{}])

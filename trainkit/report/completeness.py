@@ -47,8 +47,7 @@ def write_results(folder: Path, result: Completeness, baseline: Completeness | N
         )
     if baseline:
         caption += " Dashed curves are the baseline's, and the ranges that fail are shaded."
-    drawn = picture(completeness_figure(result, baseline), caption)
-    (folder / "completeness.png").write_bytes(drawn.png)
+    drawn = picture(completeness_figure(result, baseline), caption, folder / "completeness.png")
     sections = [
         *_comparison(result),
         *fraction_sections(folder, result),
@@ -177,7 +176,7 @@ def _measurements(result: Completeness) -> list[Section]:
             "Where nearly every source is found. Bias and scatter are fractions of the true flux, "
             "error size is the true scatter over the quoted, and offsets are in arcseconds."
         )
-        parts.append(Listing.of_rows(rows, caption))
+        parts.append(Listing(rows, caption))
     return [Section("Spurious detections and accuracy", parts)]
 
 

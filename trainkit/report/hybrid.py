@@ -13,7 +13,7 @@ from simgen.sources.populations import grid
 from simgen.sources.shapes_figure import example_rows
 from simgen.sources.truth import Truth
 from simgen.style import GREY
-from trainkit.hybrid.checks import Checks, check_hybrid, in_plane, simulated_constants
+from trainkit.hybrid.checks import check_hybrid, in_plane, simulated_constants
 from trainkit.hybrid.dataset import Dataset
 from trainkit.learning.crossval import Evaluation
 from trainkit.report.figures import planes
@@ -88,12 +88,12 @@ def _shapes(dataset: Dataset) -> Iterator[Picture]:
 
 def origin_section(dataset: Dataset, evaluations: Mapping[str, Evaluation]) -> Section:
     """Say how far origin alone separates the classes, and how simulated constants are scored."""
-    checks = Checks(**dataset.meta["checks"]) if "checks" in dataset.meta else check_hybrid(dataset)
+    checks = dataset.meta.get("checks") or check_hybrid(dataset)
     aucs = {
-        "Band, position and number of points (offered to no model)": checks.description_auc,
-        "The size of the quoted errors": checks.error_auc,
-        "Length, cadence, errors and gaps, which a network sees": checks.sampling_auc,
-        "The features of simulated constant sources": checks.constant_auc,
+        "Band, position and number of points (offered to no model)": checks.get("description_auc"),
+        "The size of the quoted errors": checks.get("error_auc"),
+        "Length, cadence, errors and gaps, which a network sees": checks.get("sampling_auc"),
+        "The features of simulated constant sources": checks.get("constant_auc"),
     }
     parts: list[str | Listing] = [
         "Variables from another origin than the stable sources differ in more than variability. "
@@ -102,11 +102,11 @@ def origin_section(dataset: Dataset, evaluations: Mapping[str, Evaluation]) -> S
             {"Separation by": list(aucs), "AUC": list(aucs.values())},
             "Boosted trees, on held-out groups.",
         ),
-        *checks.warnings,
+        *checks["warnings"],
     ]
-    if checks.grid_levels:
+    if levels := checks["grid_levels"]:
         parts.append(
-            f"The variables lie on {checks.grid_levels} peak levels, which a flexible model can "
+            f"The variables lie on {levels} peak levels, which a flexible model can "
             "memorise. Train those on a sampled population."
         )
     searches = {n: e for n, e in evaluations.items() if "threshold" not in e.classifier.features}

@@ -60,16 +60,15 @@ def fraction_sections(folder: Path, result: Completeness) -> list[Section]:
     if not result.fractions:
         return []
     caption = "With 95% intervals. A bin that is too incomplete has no corrected fraction."
-    drawn = picture(fraction_figure(result), caption)
-    (folder / "fractions.png").write_bytes(drawn.png)
-    return [Section("Sources that vary", [drawn, Listing.of_rows([*map(vars, result.fractions)])])]
+    drawn = picture(fraction_figure(result), caption, folder / "fractions.png")
+    return [Section("Sources that vary", [drawn, Listing([*map(vars, result.fractions)])])]
 
 
 def map_sections(result: Completeness) -> list[Section]:
     """Draw the maps of the last stage that every source can reach, and their limits."""
     caption = "Each counts by its area, in deg². Spans are in days, and the median rms in Jy."
     fields = [*map(vars, result.fields)]
-    sections = [Section("Fields", [Listing.of_rows(fields, caption)])] if fields else []
+    sections = [Section("Fields", [Listing(fields, caption)])] if fields else []
     if not result.maps:
         return sections
     stage = "selected" if "selected" in result.stages else "detected"
@@ -101,8 +100,7 @@ def map_sections(result: Completeness) -> list[Section]:
             where = f" in {area:g} deg²" if area else ""
             caption = f"The {what}, from {settings['found']} found{where}."
             limits.append(picture(figure, f"{caption} Blank cells are unconstrained."))
-    sections += [Section("Maps", fractions), Section("Densities and rates", limits)]
-    return [section for section in sections if section.parts]
+    return [*sections, Section("Maps", fractions), Section("Densities and rates", limits)]
 
 
 def _figure(maps: list[Map], values: Any, norm: Normalize, label: str) -> Figure:

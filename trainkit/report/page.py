@@ -3,15 +3,19 @@
 import base64
 import io
 import json
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
+import numpy as np
+import pandas as pd
 
 from simgen.core.results import plain
+from simgen.io.formats import header
+from simgen.table import Array
+from trainkit.evaluation.binomial import binomial_interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,64 +26,43 @@ MAX_TABLE_ROWS = 100
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure, already drawn. As pixels, its size doesn't grow with the number of sources."""
+    """A figure, as a PNG in base 64. As pixels, its size doesn't grow with the sources."""
 
-    png: bytes
+    png: str
     caption: str
-
-    @property
-    def uri(self) -> str:
-        """The picture as a data URI."""
-        return "data:image/png;base64," + base64.b64encode(self.png).decode()
 
 
 @dataclass(frozen=True)
 class Listing:
-    """A table, as a DataFrame or a mapping of columns. The page shows its first rows."""
+    """A table, as anything that `pandas.DataFrame` takes. The page shows its first rows."""
 
-    columns: Any
+    table: Any
     caption: str = ""
 
-    @classmethod
-    def of_rows(cls, lines: Sequence[Mapping[str, Any]], caption: str = "") -> "Listing":
-        """Make a table from its rows, which all have the same keys."""
-        return cls({name: [line[name] for line in lines] for name in lines[0]}, caption)
-
-    @property
-    def length(self) -> int:
-        """The number of rows, shown or not."""
-        return max((len(self.columns[name]) for name in self.columns), default=0)
-
-    @property
-    def rows(self) -> list[tuple[str, ...]]:
-        """The cells that are shown, as text."""
-        shown = (plain(self.columns[name][:MAX_TABLE_ROWS]) for name in self.columns)
-        return list(zip(*([_cell(value) for value in column] for column in shown), strict=True))
-
-
-@dataclass(frozen=True)
-class Code:
-    """Text to be copied as it stands."""
-
-    text: str
+    def shown(self) -> tuple[pd.DataFrame, int]:
+        """Give the first rows as text, and the number of all rows."""
+        frame = pd.DataFrame(self.table, dtype=object)
+        return frame.head(MAX_TABLE_ROWS).map(_cell), len(frame)
 
 
 @dataclass(frozen=True)
 class Section:
-    """A heading over paragraphs (plain strings), pictures, tables and code."""
+    """A heading over paragraphs, pictures and tables. Text with line breaks is set as code."""
 
     title: str
-    parts: Sequence[str | Picture | Listing | Code] = field(default_factory=list)
+    parts: Sequence[str | Picture | Listing] = ()
 
 
-def picture(figure: "Figure", caption: str) -> Picture:
-    """Draw a figure for a page."""
+def picture(figure: "Figure", caption: str, copy: Path | None = None) -> Picture:
+    """Draw a figure for a page, and write it as the file `copy` too."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     buffer = io.BytesIO()
     figure.set_dpi(DPI)
     FigureCanvasAgg(figure).print_png(buffer)  # savefig would draw it twice.
-    return Picture(buffer.getvalue(), caption)
+    if copy:
+        copy.write_bytes(buffer.getvalue())
+    return Picture(base64.b64encode(buffer.getvalue()).decode(), caption)
 
 
 def write_page(
@@ -90,11 +73,11 @@ def write_page(
     *,
     headline: Sequence[tuple[str, str, str]] = (),
     warnings: Sequence[str] = (),
-    provenance: Mapping[str, Any] | None = None,
+    provenance: Mapping[str, Any],
     template: str = "page.html",
     **content: Any,
 ) -> None:
-    """Write a page. All text is escaped.
+    """Write a page, without its empty sections. All text is escaped.
 
     Parameters
     ----------
@@ -117,8 +100,8 @@ def write_page(
         answer=answer,
         headline=headline,
         warnings=warnings,
-        sections=sections,
-        provenance=json.dumps(plain(provenance), indent=2) if provenance else "",
+        sections=[section for section in sections if section.parts],
+        provenance=json.dumps(plain(header("report") | dict(provenance)), indent=2),
         **content,
     )
     page.dump(str(path), encoding="utf-8")
@@ -129,9 +112,18 @@ def span(interval: tuple[float, float]) -> str:
     return f"{100 * interval[0]:.1f} to {interval[1]:.1%}"
 
 
+def by_family(family: Array, found: Array) -> dict[str, Any]:
+    """Count each family's sources and those `found`, with the share's binomial 95% interval."""
+    names, code, total = np.unique(family, return_inverse=True, return_counts=True)
+    hits = np.bincount(code, found).astype(int)
+    shares = zip(hits / total, *binomial_interval(hits, total), strict=True)
+    texts = [f"{share:.1%} ({span((low, high))})" for share, low, high in shares]
+    return {"Family": names, "Sources": total, "Found": hits, "Share": texts}
+
+
 def _cell(value: Any) -> str:
-    if value is None:
+    if (value := plain(value)) is None:
         return "\N{EN DASH}"
-    if isinstance(value, float) and value and math.isfinite(value):
+    if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
     return str(value)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
-from simgen import table
 from simgen.style import colour, literal, panels
 from simgen.table import Table
 from trainkit.report.page import Listing, Section, picture, write_page
@@ -24,9 +24,7 @@ def plan_figure(rows: Table) -> Figure:
     figure, (axes,) = panels(1, len(shown), height, sharey=True, squeeze=False)
     for one, (*names, label) in zip(axes, shown, strict=True):
         for number, survey in enumerate(surveys):
-            value, low, high = table.take(
-                {n: rows[n] for n in names}, rows["survey"] == survey
-            ).values()
+            value, low, high = (rows[name][rows["survey"] == survey] for name in names)
             place = np.arange(len(components)) + (number + 1) / (len(surveys) + 1) - 0.5
             spread = np.maximum([value - low, high - value], 0)
             one.errorbar(
@@ -43,20 +41,15 @@ def plan_figure(rows: Table) -> Figure:
 
 def write_report(folder: Path, rows: Table, settings: Planning, meta: Mapping[str, Any]) -> None:
     """Write `plan.png` and `report.html`."""
-    drawn = picture(plan_figure(rows), "Bars are 95% intervals, from the number of injections.")
-    (folder / "plan.png").write_bytes(drawn.png)
+    caption = "Bars are 95% intervals, from the number of injections."
+    drawn = picture(plan_figure(rows), caption, folder / "plan.png")
     merit = "expected" if np.isfinite(rows["expected"]).all() else "completeness"
+    size = "about {:,.3g}" if merit == "expected" else "{:.0%}"
     leaders = []
-    for component in dict.fromkeys(rows["component"].tolist()):
-        own = table.take(rows, rows["component"] == component)
-        best = own[merit].argmax()
-        size = (
-            f"about {own[merit][best]:,.3g}" if merit == "expected" else f"{own[merit][best]:.0%}"
-        )
-        leader = (
-            f"{own['survey'][best]} finds most, {size}" if own[merit][best] else "none is found"
-        )
-        leaders.append(f"Of {component}, {leader}.")
+    for component, own in pd.DataFrame(rows).groupby("component", sort=False):
+        best = own.loc[own[merit].idxmax()]
+        leader = f"{best['survey']} finds most, {size.format(best[merit])}"
+        leaders.append(f"Of {component}, {leader if best[merit] else 'none is found'}.")
     rule = (
         f"A source is found if it has at least {settings.detections} blind detections, and is new "
         f"or has an eta of over {settings.min_sigma:g} sigma in a band. Every survey sees the same "

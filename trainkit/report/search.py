@@ -11,20 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from simgen import table
 from simgen.core.results import plain
-from simgen.io.formats import header
 from simgen.table import Array, Table
-from trainkit.evaluation.binomial import binomial_interval
-from trainkit.report.page import Listing, Section, write_page
+from trainkit.report.page import Listing, Section, by_family, write_page
 from trainkit.report.quality import quality_section
 from trainkit.report.search_data import LISTED, MOST_ON_MAPS, page_data
 from trainkit.searching.found import Found
 from trainkit.searching.settings import Search
 
-_SNR_EDGES = (5, 10, 30, 100)
-_AMPLITUDE_EDGES = (0.1, 0.3, 1, 3, 10)
+_EDGES = {"true_amplitude": (0, 0.1, 0.3, 1, 3, 10), "snr": (1, 5, 10, 30, 100)}
 
 
 def write_report(path: Path, found: Found, classes: Table | None = None) -> None:
@@ -39,7 +37,7 @@ def write_report(path: Path, found: Found, classes: Table | None = None) -> None
         f"{_answer(found)} {_asked(found)}",
         sections,
         warnings=found.warnings,
-        provenance=header("report") | found.provenance,
+        provenance=found.provenance,
         **_vetting(found, classes or {}) if np.isin(found.ranked["status"], LISTED).any() else {},
     )
 
@@ -101,48 +99,27 @@ def _vetting(found: Found, classes: Table) -> dict[str, Any]:
 
 
 def _completeness(injections: Table) -> Section:
-    found = injections["score"] > 0
-    names, code, total = np.unique(injections["family"], return_inverse=True, return_counts=True)
-    hits = np.bincount(code, found).astype(int)
-    low, high = binomial_interval(hits, total)
-    by_family = {
-        "Family": names,
-        "Injected": total,
-        "Never detected": np.bincount(code, ~injections["detected"]).astype(int),
-        "Candidates": hits,
-        "Completeness": [
-            f"{p:.0%} ({100 * a:.0f} to {b:.0%})"
-            for p, a, b in zip(hits / total, low, high, strict=True)
-        ],
-    }
+    found, family = injections["score"] > 0, injections["family"]
+    unseen = {"Never detected": by_family(family, ~injections["detected"])["Found"]}
+    sizes = pd.DataFrame({name: _ranges(injections[name], _EDGES[name]) for name in _EDGES})
+    cells = sizes.assign(found=found)[injections["quiescent"] > 0].groupby([*_EDGES], observed=True)
+    shares = cells["found"].agg(lambda one: f"{one.mean():.0%} of {len(one):,}").unstack()
     parts: list[str | Listing] = [
         f"Of all injections, {found.mean():.0%} would have been candidates. They were put into "
         "sources that the survey found, at random times, so some fall in its gaps.",
-        Listing(by_family, "Binomial 95% intervals, which take the injections as independent."),
+        Listing(
+            by_family(family, found) | unseen,
+            "Binomial 95% intervals, which take the injections as independent.",
+        ),
+        Listing(
+            shares.sort_index(axis=1).add_prefix("S/N ").reset_index(names="Amplitude"),
+            "For detected injections with a quiescent flux. Amplitude is (peak - quiescent) / "
+            "quiescent, and S/N the median flux over its error.",
+        ),
     ]
-    if (steady := (injections["quiescent"] > 0) & (injections["snr"] > 1)).any():
-        parts.append(_by_size(table.take(injections, steady)))
     return Section("Completeness", parts)
 
 
-def _by_size(injections: Table) -> Listing:
-    def spans(edges: tuple[float, ...]) -> list[str]:
-        between = map("{} to {}".format, edges, edges[1:])
-        return [f"under {edges[0]}", *between, f"over {edges[-1]}"]
-
-    def share(scores: Array) -> str | None:
-        return f"{np.mean(scores > 0):.0%} of {len(scores):,}" if len(scores) else None
-
-    line = np.digitize(injections["true_amplitude"], _AMPLITUDE_EDGES)
-    column, lines = np.digitize(injections["snr"], _SNR_EDGES), spans(_AMPLITUDE_EDGES)
-    shares = {
-        f"S/N {name}": [
-            share(injections["score"][(line == i) & (column == j)]) for i in range(len(lines))
-        ]
-        for j, name in enumerate(spans(_SNR_EDGES))
-    }
-    return Listing(
-        {"Amplitude": lines} | shares,
-        "For detected injections with a quiescent flux. Amplitude is (peak - quiescent) / "
-        "quiescent, and S/N the median flux over its error.",
-    )
+def _ranges(values: Array, edges: tuple[float, ...]) -> pd.Categorical:
+    names = [*map("{} to {}".format, edges, edges[1:]), f"over {edges[-1]}"]
+    return pd.cut(values, [*edges, np.inf], right=False, labels=names)

@@ -1,6 +1,7 @@
 """The report of real/bogus models that were judged on the same held-out stamps."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +9,31 @@ import numpy as np
 
 from simgen import table
 from simgen.core.errors import InputError
+from simgen.core.seeds import stream
 from simgen.io import hdf5
-from simgen.io.formats import header
 from simgen.runtime.parallel import Workers
 from simgen.stamps.cutouts import images_in
 from simgen.stamps.gallery import gallery
-from simgen.stamps.reading.labels import listed
 from simgen.table import Array, Table
 from trainkit.evaluation.cuts import SkyRates
 from trainkit.evaluation.merit import trade_off_curves
+from trainkit.evaluation.splits import Splitter
 from trainkit.hybrid.dataset import FORMAT
+from trainkit.learning.contamination import Contamination, label_contamination
 from trainkit.learning.results import Trained
-from trainkit.learning.stamp_training import study_labels
+from trainkit.learning.training import classifier_for
+from trainkit.models.kinds import ENSEMBLES
 from trainkit.report.contamination import contamination_section
 from trainkit.report.figures import stamps as figures
 from trainkit.report.page import Listing, Section, picture, span, write_page
-from trainkit.stamps.models import DEFAULT
 from trainkit.stamps.pixels import PIXELS, SIDE
+from trainkit.stamps.splits import stamp_groups
 
 Models = Mapping[str, Trained]
 
 _GALLERY = 12
 _FIRST_DETECTIONS = 15
+_STUDY_TREES, _STUDY_ROWS = 100, 12_000
 
 
 def write_stamp_report(path: Path, models: Models, workers: Workers | None = None) -> None:
@@ -62,17 +66,15 @@ def write_stamp_report(path: Path, models: Models, workers: Workers | None = Non
         _errors(first),
         *_objects(studied),
         _contamination(studied, workers),
-        _inputs(first),
     ]
     write_page(
         path,
         "Real/bogus report",
         answer,
-        [section for section in sections if section.parts],
+        sections,
         headline=[*headline, ("Area under the ROC curve", f"{held.auc:.4f}", "held out")],
         warnings=first.warnings,
-        provenance=header("report")
-        | {"training": settings, "seed": first.model.seed, "dataset": first.dataset.meta},
+        provenance={"training": settings, "seed": first.model.seed, "dataset": first.dataset.meta},
     )
 
 
@@ -110,7 +112,7 @@ def _results(models: Models) -> Section:
     return Section(
         "Results",
         [
-            Listing.of_rows(lines, caption),
+            Listing(lines, caption),
             picture(curves, "The trade-off as the cut moves. Dots mark each model's own cut."),
             picture(figures.score_histograms(_rows(models)), "Held-out scores, less the cut."),
         ],
@@ -119,9 +121,7 @@ def _results(models: Models) -> Section:
 
 def _searches(models: Models) -> Section:
     parts = [
-        Listing.of_rows(
-            trials, f"{name}: out-of-fold figures on training rows; the least missed is used."
-        )
+        Listing(trials, f"{name}: out-of-fold figures on training rows; the least missed is used.")
         for name, trained in models.items()
         if (trials := trained.main.classifier.describe().get("search"))
     ]
@@ -133,7 +133,7 @@ def _importances(models: Models) -> Section:
     for name, trained in models.items():
         fitted: Any = trained.main.classifier
         forest = fitted.estimator_.members[0] if hasattr(fitted, "members") else fitted.estimator_
-        if name == DEFAULT:
+        if name == "morphology":
             bars = figures.importance_bars(fitted.features, forest.trees_.feature_importances_)
             parts.append(picture(bars, "What the morphology model's randomised trees split on."))
         elif hasattr(forest, "estimators_") and tuple(fitted.features) == PIXELS:
@@ -159,9 +159,7 @@ def _families(models: Models) -> Section:
         | {n: f"{t.families[family]['passed'] / counts['stamps']:.1%}" for n, t in models.items()}
         for family, counts in sorted(families.items(), key=lambda item: -item[1]["real"])
     ]
-    return Section(
-        "Families", [Listing.of_rows(lines, "The share of each that passes a model's cut.")]
-    )
+    return Section("Families", [Listing(lines, "The share of each that passes a model's cut.")])
 
 
 def _errors(trained: Trained) -> Section:
@@ -222,20 +220,26 @@ def _first_detections(rows: Table) -> Array:
 
 def _contamination(models: Models, workers: Workers | None) -> Section:
     try:
-        studies = {name: study_labels(trained, workers) for name, trained in models.items()}
+        studies = {name: _study_labels(trained, workers) for name, trained in models.items()}
     except InputError:
         return Section("Label contamination", ["The set has too few groups for this study."])
     return contamination_section(studies)
 
 
-def _inputs(trained: Trained) -> Section:
-    meta = trained.dataset.meta
-    text = (
-        f"{meta['counts']['real']:,} real and {meta['counts']['bogus']:,} bogus stamps, with these "
-        f"images: {', '.join(meta['channels'])}."
+def _study_labels(fit: Trained, workers: Workers | None) -> Contamination:
+    """Study wrong labels, with a smaller forest and fewer rows where the set is large.
+
+    An ensemble is studied through its forest, and a search is not repeated.
+    """
+    settings, seed, rows = fit.model.settings, fit.model.seed, fit.dataset.rows
+    name = "forest" if settings.model in ENSEMBLES else settings.model
+    quick = replace(settings, model=name, trees=min(settings.trees, _STUDY_TREES))
+    groups = stamp_groups(rows, settings.group_by)
+    share, rng = _STUDY_ROWS / len(groups), stream(seed, "test set")
+    if share < 1:
+        some = Splitter(groups, rows["label"] == 1).parts([share], rng) == 0
+        rows, groups = table.take(rows, some), groups[some]
+    classifier, rate = classifier_for(fit.dataset, quick, seed)[0], quick.false_positive_rate or 0
+    return label_contamination(
+        classifier, rows, seed, workers, groups=groups, false_positive_rate=rate
     )
-    lines = [
-        {"Left out": why, "Stamps": some["count"], "Names": listed(some["stamps"], some["count"])}
-        for why, some in meta["skipped"].items()
-    ]
-    return Section("The set", [text, Listing.of_rows(lines)] if lines else [text])

@@ -1,47 +1,40 @@
 """The report of one or more models that were trained on one hybrid set."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from simgen import table
-from simgen.io.formats import header
 from trainkit.evaluation.metrics import Metrics
 from trainkit.learning.crossval import Evaluation
 from trainkit.learning.results import Trained
 from trainkit.models.margin import NewSourceMargin
 from trainkit.models.thresholds import SigmaThresholds
+from trainkit.models.trained import NEW_SOURCE
 from trainkit.report.figures import diagnostics, planes
 from trainkit.report.hybrid import dataset_sections, origin_section
-from trainkit.report.page import Code, Listing, Picture, Section, picture, span, write_page
+from trainkit.report.page import Listing, Picture, Section, by_family, picture, span, write_page
 from trainkit.settings import PAPER_FEATURES
 
 
-def write_report(path: Path, models: Sequence[Trained]) -> None:
-    """Write the page, which leads with the first model's held-out figures."""
-    first = models[0]
+def write_curve_report(path: Path, models: Mapping[str, Trained]) -> None:
+    """Write the page of some models, by their names. It leads with the first."""
+    name, first = next(iter(models.items()))
     held = first.main.held_out
-    names = [_title_of(trained.main, trained) for trained in models]
-    evaluations = {
-        _title_of(evaluation, trained): evaluation
-        for trained in models
-        for evaluation in trained.evaluations.values()
-    }
-    if len(set(names)) < len(names):
-        evaluations = {
-            f"{n + 1}. {name}": t.main
-            for n, (name, t) in enumerate(zip(names, models, strict=True))
-        }
+    evaluations = {f"{key.capitalize()} model": trained.main for key, trained in models.items()}
+    if NEW_SOURCE in first.evaluations and all(t.model.name != "margin" for t in models.values()):
+        region = first.model.settings.region
+        evaluations[f"New-source margin ({region} rms)"] = first.evaluations[NEW_SOURCE]
     sections = [Section("Results", [_results(evaluations)])]
     sections += [_model_section(title, evaluation) for title, evaluation in evaluations.items()]
-    for trained in models:
+    for trained in models.values():
         if trained.confusion:
             figure = diagnostics.confusion_matrix(trained.confusion)
             caption = f"Held-out families of the variables, by the {trained.model.name} model."
             sections.append(Section("Families", [picture(figure, caption)]))
     answer = (
-        f"On sources held out of training, the {names[0].lower()} finds {held.tp:,} of "
+        f"On sources held out of training, the {name} model finds {held.tp:,} of "
         f"{held.tp + held.fn:,} variables, and selects {held.fp:,} of {held.fp + held.tn:,} "
         "stable ones."
     )
@@ -51,21 +44,13 @@ def write_report(path: Path, models: Sequence[Trained]) -> None:
         answer,
         [*sections, *dataset_sections(first.dataset), origin_section(first.dataset, evaluations)],
         headline=_headline(held),
-        warnings=list(dict.fromkeys(warning for trained in models for warning in trained.warnings)),
-        provenance=header("report")
-        | {
-            "training": [trained.model.settings for trained in models],
+        warnings=list(dict.fromkeys(text for one in models.values() for text in one.warnings)),
+        provenance={
+            "training": [trained.model.settings for trained in models.values()],
             "seed": first.model.seed,
             "dataset": first.dataset.header(),
         },
     )
-
-
-def _title_of(evaluation: Evaluation, trained: Trained) -> str:
-    """Name a channel's classifier."""
-    if isinstance(evaluation.classifier, NewSourceMargin):
-        return f"New-source margin ({evaluation.classifier.region} rms)"
-    return f"{trained.model.name.capitalize()} model"
 
 
 def _headline(held: Metrics) -> list[tuple[str, str, str]]:
@@ -107,18 +92,18 @@ def _results(evaluations: dict[str, Evaluation]) -> Listing:
         "In sample: fitted and scored on all rows, as in the paper. Precision is weighted to each "
         "model's stated prevalence. Intervals are 95%, resampled by group."
     )
-    return Listing.of_rows(lines, caption)
+    return Listing(lines, caption)
 
 
 def _model_section(title: str, evaluation: Evaluation) -> Section:
     classifier, rows = evaluation.classifier, evaluation.rows
     described = classifier.describe()
-    parts: list[str | Picture | Listing | Code] = []
+    parts: list[str | Picture | Listing] = []
     if "trap" in described:
-        parts += ["As TraP takes it:", Code(described["trap"])]
+        parts += ["As TraP takes it:", described["trap"]]
     if "coefficients" in described:
         terms = {"intercept": described["intercept"]} | described["coefficients"]
-        parts.append(Listing.of_rows([terms], "Terms of the log odds."))
+        parts.append(Listing([terms], "Terms of the log odds."))
     if isinstance(classifier, NewSourceMargin):
         parts += [
             picture(
@@ -159,11 +144,6 @@ def _outcome_pictures(evaluation: Evaluation) -> list[Picture]:
 def _recall_parts(evaluation: Evaluation) -> list[Listing | Picture]:
     rows = table.take(evaluation.rows, evaluation.rows["label"] == 1)
     found = rows["held_out_score"] > 0
-    names, code, total = np.unique(rows["family"], return_inverse=True, return_counts=True)
-    hits = np.bincount(code, found).astype(int)
-    by_family = {"Family": ["judged", "found", "recall"]} | {
-        name: [n, k, f"{k / n:.1%}"] for name, n, k in zip(names.tolist(), total, hits, strict=True)
-    }
     if np.isfinite(rows["peak"] + rows["quiescent"]).all():
         x, y, labels = rows["peak"], rows["quiescent"], ("Peak (Jy)", "Quiescent level (Jy)")
     else:
@@ -172,7 +152,7 @@ def _recall_parts(evaluation: Evaluation) -> list[Listing | Picture]:
     usable = (x > 0) & (y >= 0)
     caption = "Recall among the variables that reach this channel; blank where there are none."
     return [
-        Listing(by_family, "Held-out recall of each family, in this channel."),
+        Listing(by_family(rows["family"], found), "Held-out recall, with binomial intervals."),
         picture(diagnostics.recall_map(x[usable], y[usable], found[usable], labels), caption),
     ]
 

@@ -14,11 +14,10 @@ from simgen.runtime.inputs import expand, spares_inputs
 from simgen.runtime.limits import require_disk
 from simgen.runtime.output import PathLike, staged
 from simgen.runtime.parallel import Workers, parallel_map
-from simgen.stamps.cutouts import UNLABELLED, Stamps
+from simgen.stamps.cutouts import UNLABELLED
 from simgen.stamps.reading.blocks import StampInputs, stamp_blocks
 from simgen.stamps.reading.labels import listed
 from simgen.stamps.settings import StampReading
-from simgen.table import Table
 from trainkit.hybrid.dataset import FORMAT, Dataset
 from trainkit.stamps.features import stamp_features
 from trainkit.stamps.splits import object_groups
@@ -118,7 +117,8 @@ def _assemble(
     skipped: dict[str, Any] = {}
     origins: list[dict[str, Any]] = []
     blocks = stamp_blocks(inputs, reading)
-    for block, features in parallel_map(_with_features, blocks, workers, label="features"):
+    measured = parallel_map(lambda s: (s, stamp_features(s)), blocks, workers, label="features")
+    for block, features in measured:
         rows = dict(block.rows)
         reasons = np.where(rows["label"] == UNLABELLED, "no label", rows.pop("note"))
         usable, classes = reasons == "", np.array(CLASSES)[rows["label"].clip(0)]
@@ -149,7 +149,3 @@ def _assemble(
         "counts": counts,
     }
     return Dataset({} if file else table.concatenate(kept), tuple(features), "stamps", meta=meta)
-
-
-def _with_features(stamps: Stamps) -> tuple[Stamps, Table]:
-    return stamps, stamp_features(stamps)

@@ -1,5 +1,6 @@
 """The scikit-learn estimators behind the real/bogus models."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -16,12 +17,12 @@ _KERNEL_ROWS = 1000
 _SMOOTH_ROWS = 5000
 
 
+@dataclass(eq=False, repr=False)
 class KernelMachine(ClassifierMixin, BaseEstimator):
     """An SVM with the kernel exp(-gamma |x - x'|^2), fitted by libsvm and scored by BLAS."""
 
-    def __init__(self, C: float = 1.0, gamma: float = 1.0) -> None:
-        self.C = C
-        self.gamma = gamma
+    C: float = 1.0
+    gamma: float = 1.0
 
     def fit(self, X: Array, y: Array, sample_weight: Array | None = None) -> Self:
         """Find the support vectors."""
@@ -31,12 +32,13 @@ class KernelMachine(ClassifierMixin, BaseEstimator):
         return self
 
     def decision_function(self, X: Array) -> Array:
-        """Give the distance from the boundary, where the margin is 1."""
+        """Give sum(weight x kernel) over the support vectors, plus the intercept."""
         parts = np.array_split(X.astype(float), len(X) // _KERNEL_ROWS + 1)
         sums = [rbf_kernel(part, self.support_, self.gamma) @ self.weights_ for part in parts]
         return np.concatenate(sums) + self.intercept_
 
 
+@dataclass(eq=False, repr=False)
 class Blend(ClassifierMixin, BaseEstimator):
     """The mean log odds of boosted trees, extremely randomised trees and an SVM.
 
@@ -44,8 +46,7 @@ class Blend(ClassifierMixin, BaseEstimator):
     from another survey. So those two see at most a few thousand rows, and time grows linearly.
     """
 
-    def __init__(self, seed: int = 0) -> None:
-        self.seed = seed
+    seed: int = 0
 
     def fit(self, X: Array, y: Array, sample_weight: Array | None = None) -> Self:
         """Standardise the features, and fit the boosted trees, the randomised trees and the SVM."""
@@ -91,6 +92,7 @@ def _compressed(X: Array) -> Array:
     return np.arcsinh(5 * X.astype(np.float32))
 
 
+@dataclass(eq=False, repr=False)
 class Committee(BaseEstimator):
     """Fitted estimators, combined by the three rules of Wright et al.
 
@@ -105,13 +107,10 @@ class Committee(BaseEstimator):
         For `stacked`: an estimator that is fitted to the members' probabilities.
     """
 
-    def __init__(
-        self, members: list[Any], links: list[Any], cuts: Any = None, stacker: Any = None
-    ) -> None:
-        self.members = members
-        self.links = links
-        self.cuts = cuts
-        self.stacker = stacker
+    members: list[Any]
+    links: list[Any]
+    cuts: Any = None
+    stacker: Any = None
 
     def hypotheses(self, scores: Any) -> Array:
         """Turn each member's scores into probabilities, with axes (row, member)."""
@@ -119,7 +118,7 @@ class Committee(BaseEstimator):
         return np.column_stack([expit(k[0] * s + k[1]) if k else s for s, k in pairs])
 
     def combine(self, scores: Any) -> Array:
-        """Give one score a row. For a vote, it is above zero if most members pass their cuts."""
+        """Give the members' mean probability, the stacker's score, or their median lead on cuts."""
         hypotheses = self.hypotheses(scores)
         if self.cuts is not None:
             return np.median(hypotheses - self.hypotheses(self.cuts), axis=1)

@@ -1,11 +1,13 @@
 """The real/bogus models that can be asked for by name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import ParameterGrid
@@ -16,16 +18,12 @@ from simgen.table import Array
 from trainkit.evaluation.cuts import USUAL_RATES
 from trainkit.evaluation.merit import missed_rate
 from trainkit.evaluation.metrics import choose_cut
-from trainkit.models.kinds import ENSEMBLES
+from trainkit.models.kinds import MEMBERS, STAMP_MODELS
 from trainkit.models.learner import Learner
 from trainkit.models.network import Network
 from trainkit.settings import Training
 from trainkit.stamps.estimators import Blend, Committee, KernelMachine
 from trainkit.stamps.pixels import PIXELS
-
-DEFAULT = "morphology"
-MEMBERS = ("forest", "svm", "mlp")
-MODELS = (DEFAULT, *MEMBERS, *ENSEMBLES)
 
 GRIDS: dict[str, dict[str, list[Any]]] = {
     "forest": {"max_features": [10, 25, 50], "min_samples_leaf": [1, 2, 4]},
@@ -36,6 +34,7 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
 _FOLD_TREES = 100
 
 
+@dataclass(eq=False, repr=False)
 class StampLearner(Learner):
     """A `Learner` that may first search a grid for the fewest missed detections, in its folds.
 
@@ -45,21 +44,9 @@ class StampLearner(Learner):
         Values to try for the estimator's parameters, on about `search_rows` of the rows.
     """
 
-    false_positive_rate: float
-
-    def __init__(
-        self,
-        estimator: Any,
-        features: Sequence[str],
-        false_positive_rate: float = 0.01,
-        prevalence: float | None = None,
-        seed: int = 0,
-        grid: dict[str, list[Any]] | None = None,
-        search_rows: int = 6000,
-    ) -> None:
-        super().__init__(estimator, features, None, false_positive_rate, prevalence, seed=seed)
-        self.grid = grid
-        self.search_rows = search_rows
+    false_positive_rate: float = USUAL_RATES[0]
+    grid: dict[str, list[Any]] | None = None
+    search_rows: int = Training.search_rows
 
     def describe(self) -> dict[str, Any]:
         """Name the fitted estimator, and give its cut and what any search found."""
@@ -102,6 +89,7 @@ class StampLearner(Learner):
         return clone(self.estimator).set_params(**{name: best[name] for name in self.grid})
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Ensemble(StampLearner):
     """The paper's three models together. The rule and the cut see only out-of-fold scores.
 
@@ -113,17 +101,8 @@ class Ensemble(StampLearner):
         vote, mean or stacked.
     """
 
-    def __init__(
-        self,
-        members: list[Any],
-        rule: str,
-        false_positive_rate: float = 0.01,
-        prevalence: float | None = None,
-        seed: int = 0,
-    ) -> None:
-        super().__init__(None, members[0].features, false_positive_rate, prevalence, seed)
-        self.members = members
-        self.rule = rule
+    members: list[Any]
+    rule: str
 
     def describe(self) -> dict[str, Any]:
         """Give the rule, its cut, and the members."""
@@ -155,11 +134,16 @@ def _link(member: Any, positive: Array) -> list[float] | None:
     return [sigmoid.coef_.item(), sigmoid.intercept_.item()]
 
 
-def stamp_classifier(settings: Training, features: Sequence[str], seed: int) -> StampLearner:
-    """Make the unfitted classifier that `settings` names, for a set that has these features."""
-    name = settings.model or DEFAULT
-    if name not in MODELS:
-        raise unknown("model for stamps", name, MODELS)
+def stamp_classifier(
+    settings: Training, features: Sequence[str], seed: int, fitted: Iterable[tuple[str, Any]] = ()
+) -> StampLearner:
+    """Make the unfitted classifier that `settings` names, for a set that has these features.
+
+    An ensemble reuses any members, given with their names, that are already `fitted` to its rows.
+    """
+    name = settings.model or "morphology"
+    if name not in STAMP_MODELS:
+        raise unknown("model for stamps", name, STAMP_MODELS)
     for searched in set(settings.search) - set(MEMBERS):
         raise unknown("model to search", searched, MEMBERS)
     if settings.precision or settings.target != "variable" or settings.sigma_eta is not None:
@@ -167,27 +151,26 @@ def stamp_classifier(settings: Training, features: Sequence[str], seed: int) -> 
             "`precision`, `target` and `sigma_eta` are for light curves; stamps are cut at a "
             "`false_positive_rate`."
         )
-    shared = settings.false_positive_rate or USUAL_RATES[0], settings.prevalence, seed
-    if name == DEFAULT:
+    rate = settings.false_positive_rate or USUAL_RATES[0]
+    shared: Any = {"false_positive_rate": rate, "prevalence": settings.prevalence, "seed": seed}
+    if name == "morphology":
         start = "difference_" if settings.images == "difference" else ""
         chosen = [f for f in features if f.startswith(start) and not f.startswith("pixel_")]
-        return StampLearner(Blend(seed % 2**32), settings.features or tuple(chosen), *shared)
+        return StampLearner(Blend(seed % 2**32), settings.features or tuple(chosen), **shared)
+    shared |= {"features": settings.features or PIXELS, "search_rows": settings.search_rows}
     members = {
-        member: StampLearner(
-            _paper_estimator(member, settings.trees, seed % 2**32),
-            settings.features or PIXELS,
-            *shared,
-            GRIDS[member] if member in settings.search else None,
-            settings.search_rows,
-        )
-        for member in MEMBERS
+        member: StampLearner(one, grid=GRIDS[member] if member in settings.search else {}, **shared)
+        for member, one in _paper_estimators(settings.trees, seed % 2**32).items()
     }
-    return members[name] if name in MEMBERS else Ensemble(list(members.values()), name, *shared)
+    if name in MEMBERS:
+        return members[name]
+    reused = {member: FrozenEstimator(one) for member, one in fitted if member in MEMBERS}
+    return Ensemble(None, members=list((members | reused).values()), rule=name, **shared)
 
 
-def _paper_estimator(name: str, trees: int, seed: int) -> Any:
-    if name == "forest":
-        return RandomForestClassifier(trees, max_features=25, min_samples_leaf=1, random_state=seed)
-    if name == "svm":
-        return KernelMachine(3.0, 0.01)
-    return Network(100, "logistic", solver="lbfgs", alpha=1.0, max_iter=200, random_state=seed)
+def _paper_estimators(trees: int, seed: int) -> dict[str, Any]:
+    return {
+        "forest": RandomForestClassifier(trees, max_features=25, random_state=seed),
+        "svm": KernelMachine(3.0, 0.01),
+        "mlp": Network(100, "logistic", solver="lbfgs", alpha=1.0, max_iter=200, random_state=seed),
+    }

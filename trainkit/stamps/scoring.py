@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sized
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from simgen import table
 from simgen.core.errors import InputError
@@ -17,9 +17,6 @@ from simgen.table import Table
 from trainkit.models.base import Classifier
 from trainkit.models.trained import Model
 from trainkit.stamps.features import stamp_features
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _STATUS = np.array(["bogus", "real", "not_judged"])
 _MOST_NAMED = 10
@@ -43,7 +40,7 @@ def scored_stamps(
         yield rows
 
 
-def score_alerts(model: Model, alerts: Any) -> "pd.DataFrame":
+def score_alerts(model: Model, alerts: Any) -> pd.DataFrame:
     """Score a batch of ZTF or Rubin alerts that is held in memory, and keep their order.
 
     Parameters
@@ -75,8 +72,6 @@ def score_alerts(model: Model, alerts: Any) -> "pd.DataFrame":
       source_id status   mag
     0         7   real  22.5
     """
-    import pandas as pd
-
     if not isinstance(model, Model) or model.kind != "stamps":
         raise InputError("`model` must be a real/bogus model, from `load_model`.")
     alerts = alerts if isinstance(alerts, Sized) else list(alerts)
@@ -92,18 +87,17 @@ def described_stamps(
     classifier: Classifier, stamps: Any, reading: StampReading | None, workers: Workers | None
 ) -> Iterator[Table]:
     """Yield blocks of rows with their `score`, and the features behind it."""
-    describe = partial(_described, classifier)
+
+    def describe(block: Stamps) -> Table:
+        features = stamp_features(block, tuple(classifier.features))
+        if not features.keys() >= set(classifier.features):
+            raise InputError(
+                "the model learnt from science, template and difference images, and these stamps "
+                f"have only: {', '.join(block.images)}. Train it with `images='difference'`."
+            )
+        return block.rows | features | {"score": classifier.judge(features)}
+
     return parallel_map(describe, stamp_blocks(stamps, reading), workers, label="scoring")
-
-
-def _described(classifier: Classifier, stamps: Stamps) -> Table:
-    features = stamp_features(stamps, tuple(classifier.features))
-    if not features.keys() >= set(classifier.features):
-        raise InputError(
-            "the model learnt from science, template and difference images, and these stamps have "
-            f"only: {', '.join(stamps.images)}. Train it with `images='difference'`."
-        )
-    return stamps.rows | features | {"score": classifier.judge(features)}
 
 
 def verdicts(rows: Table) -> Table:

@@ -225,10 +225,11 @@ def completeness(
         result = finish(tally_curves(recorded, definitions, judge, workers))
     elif origin == "detections":
         from trainkit.recovery.matching import tally_detections
-        from trainkit.recovery.pipeline_tables import listed_rms, open_table
+        from trainkit.recovery.pipeline_tables import open_table
 
         known = open_table(truth)
-        definitions = define(typical_rms(listed_rms(known)))
+        rms = known.find("rms")
+        definitions = define(typical_rms(known.numbers(rms, "Jy")) if rms else None)
         tally, spurious, accuracy = tally_detections(known, detections, plan.matching, definitions)
         result = finish(tally, spurious=spurious, accuracy=accuracy)
     else:

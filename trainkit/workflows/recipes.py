@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import simgen
-from simgen.core.errors import InputError
+from simgen.core.errors import InputError, unknown
 from simgen.core.results import Summary
 from simgen.core.seeds import resolve_seed, stream
 from simgen.core.settings import Detection, Grid, Noise, Population, Stable, Survey
@@ -20,20 +20,28 @@ from simgen.runtime.output import PathLike, staged_folder, write_json
 from simgen.runtime.parallel import Workers
 from simgen.sources.mixes import read_mix
 from simgen.sources.survey import epoch_table
+from simgen.stamps.settings import Imaging, StampCounts, StampReading
 from trainkit.hybrid.building import write_build
 from trainkit.hybrid.dataset import read_dataset
 from trainkit.learning.candidates import write_candidates
+from trainkit.learning.results import Trained
 from trainkit.learning.storage import RESULTS
-from trainkit.report.training import write_report
+from trainkit.learning.training import fit_model
+from trainkit.models.kinds import ENSEMBLES, STAMP_MODELS
 from trainkit.settings import Training
-from trainkit.workflows.training import train
+from trainkit.workflows.survey_recipes import (
+    FILES,
+    MadeSurvey,
+    SurveyRecipe,
+    make_survey,
+    observing,
+)
+from trainkit.workflows.training import write_report
 
 if TYPE_CHECKING:
     from trainkit.recovery.results import Completeness
-    from trainkit.workflows.stamp_recipes import StampRun
-    from trainkit.workflows.survey_recipes import MadeSurvey
 
-_FILES = ("hybrid.h5", "candidates.csv", "report.html", "recipe.json")
+_COUNTS = ("tp", "fp", "fn", "tn")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +90,42 @@ class CurveRun(Summary):
     report: Path
 
 
+@dataclass(frozen=True, kw_only=True)
+class StampRecipe(AnyRecipe):
+    """A run on stamps, from files where they are named, or else simulated."""
+
+    kind: Literal["stamps"] = "stamps"
+    stamp_files: tuple[str, ...] = setting((), "Labelled stamps; globs allowed.")
+    models: tuple[str, ...] = setting(STAMP_MODELS[:1], "Models to compare, all on the same split.")
+    reading: StampReading = field(default_factory=StampReading)
+    stamps: StampCounts = field(default_factory=StampCounts)
+    imaging: Imaging = field(default_factory=Imaging)
+    train: Training = field(default_factory=Training)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in set(self.models) - set(STAMP_MODELS):
+            raise unknown("model for stamps", name, STAMP_MODELS)
+        if not self.models or self.train.model:
+            raise InputError("name the models in the list `models`, and not under [train].")
+
+
+@dataclass(frozen=True)
+class StampRun(Summary):
+    """The stamps of each class, those left out, each model's held-out figures, and the report.
+
+    `measured_on` says where the stamps of each class came from. Only real ones speak for the sky.
+    """
+
+    real: int
+    bogus: int
+    skipped: dict[str, str]
+    measured_on: dict[str, str]
+    held_out: dict[str, dict[str, Any]]
+    seed: int
+    report: Path
+
+
 @spares_inputs
 def run(
     recipe: Recipe | PathLike,
@@ -124,68 +168,103 @@ def run(
     >>> trainkit.run(recipe, "out").held_out["logistic"]["recall"] > 0.7
     True
     """
+    loaded: Any = recipe
     if not isinstance(recipe, Recipe):
         path = find_recipe(recipe)
-        content, data = read_toml(path), Path(data or path.parent)
-        options: dict[str, Any] = {
-            "output": output,
-            "seed": seed,
-            "workers": workers,
-            "overwrite": overwrite,
-        }
+        content, data = read_toml(path), data or path.parent
         if "campaign" in content:
             raise InputError(f"{recipe} makes images; run it with `simgen campaign`.")
         if content.get("kind") == "completeness":
             from trainkit.workflows.completeness import completeness
 
-            return completeness(path, **options)
-        if content.get("kind") == "survey":
-            from trainkit.workflows.survey_recipes import SurveyRecipe, make_survey
+            return completeness(
+                path, output=output, seed=seed, workers=workers, overwrite=overwrite
+            )
+        kinds = {"stamps": StampRecipe, "survey": SurveyRecipe}
+        loaded = validate(content, kinds.get(str(content.get("kind")), Recipe), path)
+    seed = resolve_seed(loaded.seed if seed is None else seed)
+    loaded = replace(_located(loaded, Path(data or ".")), seed=seed)
+    runner: Any = {"curves": _run_curves, "stamps": _run_stamps, "survey": make_survey}[loaded.kind]
+    with staged_folder(output, [*_results(loaded), "recipe.json"], overwrite) as folder:
+        write_json(folder / "recipe.json", loaded)
+        return runner(loaded, folder, Path(output), seed, workers)
 
-            return make_survey(_located(validate(content, SurveyRecipe, path), data), **options)
-        if content.get("kind") == "stamps":
-            from trainkit.workflows.stamp_recipes import StampRecipe, run_stamps
 
-            return run_stamps(located(validate(content, StampRecipe, path), data), data, **options)
-        recipe = validate(content, Recipe, path)
-    seed = resolve_seed(recipe.seed if seed is None else seed)
-    recipe = replace(_located(recipe, Path(data or ".")), seed=seed)
-    names = _folder_names(recipe.train)
-    results = [f"{name}/{file}" for name in names for file in (*RESULTS, "candidates.csv")]
-    results += [*_FILES, *["stable.h5"] * (not recipe.stable_files)]
-    results += ["variables.h5"] * (not recipe.variable_files)
+def _results(recipe: Recipe | StampRecipe | SurveyRecipe) -> list[str]:
+    """List the files that a recipe replaces. A `stable.h5` or `variables.h5` may be its input."""
+    if isinstance(recipe, SurveyRecipe):
+        return list(FILES)
+    results, models, each = ["hybrid.h5", "report.html"], [*STAMP_MODELS], [*RESULTS]
+    if isinstance(recipe, Recipe):
+        models, each = [*_by_folder(recipe.train)], [*each, "candidates.csv"]
+        results += ["candidates.csv"] + ["stable.h5"] * (not recipe.stable_files)
+        results += ["variables.h5"] * (not recipe.variable_files)
+    return results + [f"{model}/{file}" for model in models for file in each]
+
+
+def _run_curves(
+    recipe: Recipe, folder: Path, output: Path, seed: int, workers: Workers | None
+) -> CurveRun:
+    stable: list[Any] = list(recipe.stable_files) or [folder / "stable.h5"]
+    variable: list[Any] = list(recipe.variable_files) or [folder / "variables.h5"]
+    how = observing(recipe, seed, workers)
+    if not recipe.stable_files:
+        simgen.write_stable(stable[0], recipe.stable, **how)
+    if not recipe.variable_files:
+        simgen.write_injection(variable[0], _truth(recipe, seed), recipe.realisations, **how)
+    options: dict[str, Any] = {"reading": recipe.reading, "workers": workers}
     features = [name for settings in recipe.train for name in settings.features]
-    with staged_folder(output, results, overwrite) as folder:
-        stable: list[Any] = list(recipe.stable_files) or [folder / "stable.h5"]
-        variable: list[Any] = list(recipe.variable_files) or [folder / "variables.h5"]
-        how = _observing(recipe, seed, workers)
-        if not recipe.stable_files:
-            simgen.write_stable(stable[0], recipe.stable, **how)
-        if not recipe.variable_files:
-            simgen.write_injection(variable[0], _truth(recipe, seed), recipe.realisations, **how)
-        options = {"reading": recipe.reading, "workers": workers}
-        built = write_build(folder / "hybrid.h5", stable, variable, features=features, **options)
-        dataset = read_dataset(folder / "hybrid.h5")
-        models = [train(dataset, settings, seed=seed, workers=workers) for settings in recipe.train]
-        searched = stable if recipe.stable_files else _fresh_survey(recipe, seed, workers)
-        for name, trained in zip(names, models, strict=True):
-            (folder / name).mkdir()
-            trained.save(folder / name)
-            write_candidates(folder / name / "candidates.csv", trained.model, searched, **options)
-        shutil.copyfile(folder / names[0] / "candidates.csv", folder / "candidates.csv")
-        write_report(folder / "report.html", models)
-        write_json(folder / "recipe.json", recipe)
-    keys = ("tp", "fp", "fn", "tn", "precision", "recall")
-    held_out = {
-        name: {key: trained.main.held_out[key] for key in keys}
-        for name, trained in zip(names, models, strict=True)
-    }
-    files = Path(output, "candidates.csv"), Path(output, "report.html")
-    return CurveRun(built["stable"], built["variable"], held_out, seed, *files)
+    built = write_build(folder / "hybrid.h5", stable, variable, features=features, **options)
+    models, held_out = _train(folder, _by_folder(recipe.train), seed, workers), {}
+    searched = stable if recipe.stable_files else _fresh_survey(recipe, seed, workers)
+    for name, trained in models.items():
+        write_candidates(folder / name / "candidates.csv", trained.model, searched, **options)
+        held_out[name] = {
+            key: trained.main.held_out[key] for key in (*_COUNTS, "precision", "recall")
+        }
+    shutil.copyfile(folder / next(iter(models)) / "candidates.csv", folder / "candidates.csv")
+    files = output / "candidates.csv", output / "report.html"
+    return CurveRun(built.stable, built.variable, held_out, seed, *files)
+
+
+def _run_stamps(
+    recipe: StampRecipe, folder: Path, output: Path, seed: int, workers: Workers | None
+) -> StampRun:
+    from simgen.stamps.simulation.simulate import write_stamps
+    from trainkit.stamps.building import write_stamp_set
+
+    simulated = folder / "stamps.h5"
+    if not recipe.stamp_files:
+        write_stamps(simulated, recipe.stamps, recipe.imaging, seed=seed, workers=workers)
+    inputs = recipe.stamp_files or simulated
+    built = write_stamp_set(folder / "hybrid.h5", inputs, reading=recipe.reading, workers=workers)
+    simulated.unlink(missing_ok=True)  # The set holds the same pixels.
+    settings, held_out = {name: replace(recipe.train, model=name) for name in recipe.models}, {}
+    for name, trained in _train(folder, settings, seed, workers).items():
+        rate = trained.model.settings.false_positive_rate
+        merit = next(entry for entry in trained.missed if entry["false_positive_rate"] == rate)
+        held_out[name] = {"missed": merit["missed"], "missed_interval": merit["interval"]}
+        held_out[name] |= {key: trained.main.held_out[key] for key in ("auc", *_COUNTS)}
+    counts = built.real, built.bogus, built.skipped
+    return StampRun(*counts, trained.measured_on, held_out, seed, output / "report.html")
+
+
+def _train(
+    folder: Path, models: dict[str, Training], seed: int, workers: Workers | None
+) -> dict[str, Trained]:
+    """Train on the folder's set, ensembles last; write a folder for each model, and one report."""
+    dataset, done = read_dataset(folder / "hybrid.h5"), dict[str, Trained]()
+    for name in sorted(models, key=ENSEMBLES.__contains__):
+        done[name] = fit_model(dataset, models[name], seed, workers, done.values())
+        (folder / name).mkdir()
+        done[name].save(folder / name)
+    done = {name: done[name] for name in models}
+    write_report(folder / "report.html", done, workers)
+    return done
 
 
 def _located(recipe: Any, data: Path) -> Any:
-    """Give a recipe of light curves with each file that it names found in `data`."""
+    """Give a recipe with each file that it names found in `data`."""
     recipe = located(recipe, data)
     files: dict[str, Any] = {key: [] for key in vars(recipe) if key.endswith("_files")}
     for key, found in files.items():
@@ -196,6 +275,8 @@ def _located(recipe: Any, data: Path) -> Any:
                 raise InputError(
                     f"the recipe needs {name}, which is not in {data}; give its folder as `data`."
                 ) from error
+    if isinstance(recipe, StampRecipe):
+        return replace(recipe, **files)
     if recipe.population:
         files["population"] = replace(recipe.population, mix=read_mix(recipe.population.mix, data))
     if "depth" in epoch_table(recipe.survey):
@@ -203,14 +284,10 @@ def _located(recipe: Any, data: Path) -> Any:
     return replace(recipe, **files)
 
 
-def _folder_names(models: tuple[Training, ...]) -> list[str]:
+def _by_folder(models: tuple[Training, ...]) -> dict[str, Training]:
     names = [f"margin-{m.region}" if m.model == "margin" else m.model or "logistic" for m in models]
-    return [f"{name}-{n + 1}" if names.count(name) > 1 else name for n, name in enumerate(names)]
-
-
-def _observing(recipe: Recipe, seed: int, workers: Workers | None) -> dict[str, Any]:
-    shared = {"survey": recipe.survey, "noise": recipe.noise, "detection": recipe.detection}
-    return shared | {"seed": seed, "workers": workers}
+    names = [f"{name}-{n + 1}" if names.count(name) > 1 else name for n, name in enumerate(names)]
+    return dict(zip(names, models, strict=True))
 
 
 def _truth(recipe: Recipe, seed: int) -> simgen.Truth:
@@ -222,8 +299,8 @@ def _truth(recipe: Recipe, seed: int) -> simgen.Truth:
 def _fresh_survey(recipe: Recipe, seed: int, workers: Workers | None) -> list[simgen.LightCurves]:
     """Simulate sources that no model has seen: the stable ones, and one copy of each variable."""
     seed = int(stream(seed, "fresh survey").integers(2**62))
-    observing = _observing(recipe, seed, workers)
-    sources = [simgen.stable(recipe.stable, **observing)]
+    how = observing(recipe, seed, workers)
+    sources = [simgen.stable(recipe.stable, **how)]
     if not recipe.variable_files:
-        sources.append(simgen.inject(_truth(recipe, seed), **observing))
+        sources.append(simgen.inject(_truth(recipe, seed), **how))
     return sources

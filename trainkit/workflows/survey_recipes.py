@@ -1,8 +1,8 @@
 """A simulated survey, written as a pipeline would export it, to try a search on."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,13 @@ import pandas as pd
 import simgen
 from simgen.core.errors import InputError
 from simgen.core.results import Summary
-from simgen.core.seeds import resolve_seed, stream
+from simgen.core.seeds import stream
 from simgen.core.settings import Detection, Noise, Population, Stable, Survey
 from simgen.core.settings_base import AnyRecipe, setting
 from simgen.io.tables.writing import write_table
-from simgen.runtime.output import PathLike, staged_folder, write_json
 from simgen.runtime.parallel import Workers
 
-_FILES = ("lightcurves.parquet", "latest.parquet", "truth.csv", "recipe.json")
+FILES = ("lightcurves.parquet", "latest.parquet", "truth.csv")
 _MEASURED = ("source_id", "field", "ra", "dec", "band", "mjd", "exposure", "flux", "flux_err")
 
 
@@ -53,43 +52,36 @@ class MadeSurvey(Summary):
 
 
 def make_survey(
-    recipe: SurveyRecipe,
-    output: PathLike,
-    seed: int | None,
-    workers: Workers | None,
-    overwrite: bool,
+    recipe: SurveyRecipe, folder: Path, output: Path, seed: int, workers: Workers | None
 ) -> MadeSurvey:
-    """Write the measurements, and apart from them the truth of the variables."""
-    seed = resolve_seed(recipe.seed if seed is None else seed)
-    with staged_folder(output, _FILES, overwrite) as folder:
-        rows = _observed(recipe, seed, workers)
-        times = np.unique(rows["mjd"])
-        if recipe.latest >= len(times):
-            raise InputError(f"`latest` must be below the number of epochs, {len(times)}.")
-        late = rows["mjd"] > times[-1 - recipe.latest]
-        measured = rows.filter(_MEASURED).assign(forced=rows["kind"] == "forced")
-        write_table(measured[~late], folder / _FILES[0])
-        if recipe.latest:
-            write_table(measured[late], folder / _FILES[1])
-        truth = rows[rows["peak"] > rows["quiescent"]].drop_duplicates("source_id")
-        shown = ("source_id", "field", "family", "peak", "quiescent", "t0", "duration", "period")
-        write_table(truth.filter(shown), folder / _FILES[2])
-        write_json(folder / _FILES[3], replace(recipe, seed=seed))
-    catalogue, latest, listed = (Path(output, name) for name in _FILES[:3])
-    sources = rows["source_id"].nunique()
-    return MadeSurvey(
-        sources, len(truth), seed, catalogue, latest if recipe.latest else None, listed
-    )
+    """Write the measurements and the variables' truth in a `folder` that will become `output`."""
+    rows = _observed(recipe, seed, workers)
+    times = np.unique(rows["mjd"])
+    if recipe.latest >= len(times):
+        raise InputError(f"`latest` must be below the number of epochs, {len(times)}.")
+    late = rows["mjd"] > times[-1 - recipe.latest]
+    measured = rows.filter(_MEASURED).assign(forced=rows["kind"] == "forced")
+    write_table(measured[~late], folder / FILES[0])
+    if recipe.latest:
+        write_table(measured[late], folder / FILES[1])
+    truth = rows[rows["peak"] > rows["quiescent"]].drop_duplicates("source_id")
+    shown = ("source_id", "field", "family", "peak", "quiescent", "t0", "duration", "period")
+    write_table(truth.filter(shown), folder / FILES[2])
+    files = output / FILES[0], output / FILES[1] if recipe.latest else None, output / FILES[2]
+    return MadeSurvey(rows["source_id"].nunique(), len(truth), seed, *files)
+
+
+def observing(recipe: Any, seed: int, workers: Workers | None) -> dict[str, Any]:
+    """Give the keywords with which `simgen.stable` and `inject` observe a recipe's survey."""
+    tables = {"survey": recipe.survey, "noise": recipe.noise, "detection": recipe.detection}
+    return tables | {"seed": seed, "workers": workers}
 
 
 def _observed(recipe: SurveyRecipe, seed: int, workers: Workers | None) -> pd.DataFrame:
     """Give a row for each measurement. A source's ID and place say nothing of what it is."""
-    how = {"noise": recipe.noise, "detection": recipe.detection, "seed": seed, "workers": workers}
+    how = observing(recipe, seed, workers)
     truth = simgen.population(recipe.population, recipe.survey, seed=seed)
-    made = (
-        simgen.stable(recipe.stable, survey=recipe.survey, **how),  # type: ignore[arg-type]
-        simgen.inject(truth, survey=recipe.survey, **how),  # type: ignore[arg-type]
-    )
+    made = simgen.stable(recipe.stable, **how), simgen.inject(truth, **how)
     rows = pd.concat([one.to_pandas().assign(part=n) for n, one in enumerate(made)])
     rows = rows[np.isfinite(rows["flux"])]
     source, rng = rows.groupby(["part", "source_id"]).ngroup().to_numpy(), stream(seed, "places")

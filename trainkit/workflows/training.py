@@ -1,20 +1,21 @@
 """Train a model, and write it with its figures and its report."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 from simgen.core.errors import InputError
 from simgen.core.seeds import resolve_seed
 from simgen.runtime.inputs import spares_inputs
-from simgen.runtime.output import PathLike, check_folder, staged_folder
+from simgen.runtime.output import PathLike, staged_folder
 from simgen.runtime.parallel import Workers
 from trainkit.hybrid.dataset import Dataset, read_dataset
 from trainkit.learning import storage
 from trainkit.learning.families import train_classes
 from trainkit.learning.results import Trained
 from trainkit.learning.storage import RESULTS
-from trainkit.learning.training import provenance, settled, train_on_curves
+from trainkit.learning.training import fit_model, provenance
 from trainkit.models.trained import CLASSES
 from trainkit.settings import Training
 
@@ -63,47 +64,34 @@ def train(
     >>> held_out.recall > 0.7, held_out.fp < 3
     (True, True)
     """
-    if output is not None:
-        check_folder(output, RESULTS, overwrite)
-    dataset = dataset if isinstance(dataset, Dataset) else read_dataset(dataset)
-    settings = settled(dataset, settings or Training())
-    return _train(dataset, settings, output, resolve_seed(seed), workers, overwrite)
-
-
-def _train(
-    dataset: Dataset,
-    settings: Training,
-    output: PathLike | None,
-    seed: int,
-    workers: Workers | None,
-    overwrite: bool,
-) -> Trained:
+    settings, seed = settings or Training(), resolve_seed(seed)
     with nullcontext() if output is None else staged_folder(output, RESULTS, overwrite) as folder:
+        dataset = dataset if isinstance(dataset, Dataset) else read_dataset(dataset)
         if settings.model == CLASSES and dataset.kind == "curves":
-            named = train_classes(dataset, settings, seed, provenance(dataset), workers)
-            if folder:
-                from trainkit.report.classes import write_training_report
-
-                named.save(folder)
-                write_training_report(folder / "report.html", named)
-            return cast(Trained, named)
-        if dataset.kind == "stamps":
-            from trainkit.learning.stamp_training import train_on_stamps
-
-            trained = train_on_stamps(dataset, settings, seed, workers)
+            trained: Any = train_classes(dataset, settings, seed, provenance(dataset), workers)
         else:
-            trained = train_on_curves(dataset, settings, seed, workers)
+            trained = fit_model(dataset, settings, seed, workers)
         if folder:
             trained.save(folder)
-        if folder and dataset.kind == "stamps":
-            from trainkit.report.stamps import write_stamp_report
-
-            write_stamp_report(folder / "report.html", {trained.model.name: trained}, workers)
-        elif folder:
-            from trainkit.report.training import write_report
-
-            write_report(folder / "report.html", [trained])
+            write_report(folder / "report.html", {trained.model.name: trained}, workers)
     return trained
+
+
+def write_report(path: Path, models: Mapping[str, Any], workers: Workers | None) -> None:
+    """Write the page that suits some models of one set, by their names. It leads with the first."""
+    first = next(iter(models.values()))
+    if first.model.kind == CLASSES:
+        from trainkit.report.classes import write_training_report
+
+        write_training_report(path, first)
+    elif first.model.kind == "stamps":
+        from trainkit.report.stamps import write_stamp_report
+
+        write_stamp_report(path, models, workers)
+    else:
+        from trainkit.report.training import write_curve_report
+
+        write_curve_report(path, models)
 
 
 @spares_inputs
@@ -144,8 +132,8 @@ def refit(
     stored, rows = storage.read_description(model), Path(model) / "training.h5"
     if not rows.exists():
         raise InputError(f"{model} stores no training rows: its model needs no refitting.")
-    settings, seed = storage.settings_of(stored, model), stored.seed
-    trained = _train(read_dataset(rows), settings, output, seed, workers, overwrite)
+    settings, seed = stored.settings, stored.seed
+    trained = train(rows, settings, output=output, seed=seed, workers=workers, overwrite=overwrite)
     if "calibration" in stored.meta:
         trained.warnings.append("The new model has the cut from training; calibrate it again.")
     return trained

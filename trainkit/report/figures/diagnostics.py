@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from simgen.style import BLACK, BLUE, GREY, RED, literal, panels
@@ -36,12 +37,9 @@ def significance_histograms(rows: Table) -> Figure:
     both = np.r_[rows["sigma_best"], rows["sigma_worst"]]
     edges = np.geomspace(both[both > 0].min() / 1.1, both[both > 0].max() * 1.1, 50)
     for axes, region in zip(pair, ("best", "worst"), strict=True):
-        stable, variable = (
-            np.histogram(rows[f"sigma_{region}"][rows["label"] == label], edges)[0]
-            for label in (0, 1)
-        )
-        axes.stairs(stable, edges, fill=True, color=GREY, label="stable")
-        axes.stairs(variable, edges, color=RED, linewidth=1.5, label="transient")
+        stable, transient = (rows[f"sigma_{region}"][rows["label"] == label] for label in (0, 1))
+        axes.hist(stable, edges, histtype="stepfilled", color=GREY, label="stable")
+        axes.hist(transient, edges, histtype="step", color=RED, linewidth=1.5, label="transient")
         axes.axvline(np.median(rows["threshold"]), color="k", linestyle="--", label="threshold")
         axes.set(xscale="log", yscale="log", xlabel=rf"Significance in the {region} rms ($\sigma$)")
     pair[0].set_ylabel("New sources")
@@ -53,7 +51,7 @@ def margin_curves(rows: Table, chosen: NewSourceMargin) -> Figure:
     """Draw precision, recall and F-score against the margin, for both regions (Figure 13)."""
     figure, axes = panels(height=3.6)
     for region, style in (("worst", "-"), ("best", "--")):
-        margin = NewSourceMargin(region, chosen.prevalence)  # type: ignore[arg-type]
+        margin = NewSourceMargin(region, chosen.prevalence)
         usable = margin.can_judge(rows)
         if len(np.unique(rows["label"][usable])) < 2:
             continue
@@ -71,44 +69,36 @@ def margin_curves(rows: Table, chosen: NewSourceMargin) -> Figure:
 
 def recall_map(x: Array, y: Array, found: Array, labels: tuple[str, str]) -> Figure:
     """Draw the recovered share in each cell: of a grid's own levels, or else of log bins."""
-    (column, x_names), (line, y_names) = _cells(x), _cells(y)
-    shape = (len(y_names), len(x_names))
-    cell = np.ravel_multi_index((line, column), shape)
-    total = np.bincount(cell, minlength=shape[0] * shape[1])
-    share = np.bincount(cell, found, len(total)) / np.where(total, total, np.nan)
-    return _shares(share.reshape(shape), x_names, y_names, (*labels, "Held-out recall"), "lower")
+    share = pd.crosstab(_levels(y), _levels(x), found, aggfunc="mean")[::-1]
+    share = share.rename(index="{:.3g}".format, columns="{:.3g}".format)
+    return _shares(share, (*labels, "Held-out recall"))
 
 
 def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> Figure:
     """Draw the share of each true family that was given each name."""
-    counts = np.array([list(line.values()) for line in confusion.values()])
-    names = [literal(name) for name in confusion]
+    counts = pd.DataFrame(confusion).rename(index=literal, columns=literal)
     labels = "Predicted family", "True family", "Share of the true family"
-    return _shares(counts / counts.sum(axis=1, keepdims=True), names, names, labels, "upper")
+    return _shares((counts / counts.sum()).T, labels)
 
 
-def _shares(
-    share: Array, columns: list[str], lines: list[str], labels: tuple[str, str, str], origin: str
-) -> Figure:
+def _shares(share: pd.DataFrame, labels: tuple[str, str, str]) -> Figure:
     """Draw a table of shares as shaded cells. `labels` are those of x, y and the shades."""
     figure, axes = panels(height=4.3)
-    image = axes.imshow(share, origin=origin, vmin=0, vmax=1, cmap="Blues", aspect="auto")
+    image = axes.imshow(share, vmin=0, vmax=1, cmap="Blues", aspect="auto")
     for (line, column), value in np.ndenumerate(share):
         if np.isfinite(value):
             shade = "w" if value > 0.6 else "k"
             axes.text(column, line, f"{value:.0%}", ha="center", va="center", color=shade, size=8)
-    axes.set_xticks(range(len(columns)), columns)
-    axes.set_yticks(range(len(lines)), lines)
+    axes.set_xticks(range(len(share.columns)), share.columns)
+    axes.set_yticks(range(len(share)), share.index)
     axes.set(xlabel=labels[0], ylabel=labels[1])
     figure.colorbar(image, label=labels[2])
     return figure
 
 
-def _cells(values: Array) -> tuple[Array, list[str]]:
-    if len(np.unique(values)) > _MOST_LEVELS:
-        lit = values > 0
-        edges = np.geomspace(values[lit].min(), values.max(), 11)
-        centres = np.sqrt(edges[1:] * edges[:-1])
-        values = np.where(lit, centres[np.searchsorted(edges[1:-1], values)], 0)
-    levels, index = np.unique(values, return_inverse=True)
-    return index, [f"{level:.3g}" for level in levels]
+def _levels(values: Array) -> Array:
+    """Round values to the centres of ten log bins, unless they have few levels. Zero stays."""
+    if len(np.unique(values)) <= _MOST_LEVELS:
+        return values
+    edges = np.geomspace(values[values > 0].min(), values.max(), 11)
+    return np.sqrt(edges[1:] * edges[:-1])[np.searchsorted(edges[1:-1], values)] * (values > 0)

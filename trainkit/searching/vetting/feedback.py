@@ -4,7 +4,7 @@ The log odds that a source would be called variable are a Gaussian process. Its 
 the search's own rank, so a few verdicts bend that order and many can overturn it.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg, special
@@ -105,9 +105,9 @@ def _learnt(sources: Table, shape: Array, prior: Array, taught: Array) -> Array:
 
     prior, label = prior - prior[taught].mean(), sources["label"][taught]
     weights = _weights(covariance(taught), prior[taught], label == VARIABLE)
-    faults = _Faults.of(sources, field, taught[label == ARTEFACT])
+    penalty = _penalty(sources, field, taught[label == ARTEFACT])
     blocks = np.array_split(np.arange(len(prior)), len(prior) * len(taught) // _BLOCK + 1)
-    return prior + np.concatenate([covariance(b) @ weights - faults.penalty(b) for b in blocks])
+    return prior + np.concatenate([covariance(b) @ weights - penalty(b) for b in blocks])
 
 
 def _weights(covariance: Array, prior: Array, variable: Array) -> Array:
@@ -125,42 +125,30 @@ def _weights(covariance: Array, prior: Array, variable: Array) -> Array:
     return weights
 
 
-@dataclass(frozen=True, eq=False)
-class _Faults:
-    """Where and when the instrument has been caught out.
+def _penalty(sources: Table, field: Array, artefacts: Array) -> Callable[[Array], Array]:
+    """Give a function of rows: the log odds, 2 log2(1 + n), that each loses to the `artefacts`.
 
-    A bad image, a sidelobe or an alias makes many artefacts, whereas a real variable says nothing
-    of its neighbours. So this likeness only ever lowers a source.
+    n counts those with its event's image or its period, and half of those nearby. A bad image, a
+    sidelobe or an alias makes many artefacts, whereas a real variable says nothing of its
+    neighbours. So this only ever lowers a source.
     """
+    from scipy.spatial import KDTree
 
-    sources: Table
-    field: Array
-    artefacts: Array
-    where: Array
-    reach: Array
-    moment: float
+    blank, reach = np.full(len(field), np.nan), np.full(len(artefacts), np.nan)
+    where = unit_vectors(sources.get("ra", blank), sources.get("dec", blank))
+    placed, time, period = np.isfinite(where[:, 0]), sources["event_mjd"], sources["period"]
+    if (own := placed[artefacts]).any():
+        nearest = KDTree(where[placed]).query(where[artefacts[own]], [_NEIGHBOURHOOD + 1])
+        reach[own] = _REACH * nearest[0][:, 0].clip(1e-6)
+    # A survey that lasts an hour has images far closer than most do.
+    moment = min(_SAME_IMAGE, (np.fmax.reduce(time) - np.fmin.reduce(time)) / 1000)
 
-    @classmethod
-    def of(cls, sources: Table, field: Array, artefacts: Array) -> "_Faults":
-        from scipy.spatial import KDTree
-
-        blank, reach = np.full(len(field), np.nan), np.full(len(artefacts), np.nan)
-        where = unit_vectors(sources.get("ra", blank), sources.get("dec", blank))
-        placed = np.isfinite(where[:, 0])
-        if (own := placed[artefacts]).any():
-            nearest = KDTree(where[placed]).query(where[artefacts[own]], [_NEIGHBOURHOOD + 1])
-            reach[own] = _REACH * nearest[0][:, 0].clip(1e-6)
-        # A survey that lasts an hour has images far closer than most do.
-        times = sources["event_mjd"][np.isfinite(sources["event_mjd"])]
-        moment = min(_SAME_IMAGE, np.ptp(times) / 1000) if len(times) else 0.0
-        return cls(sources, field, artefacts, where, reach, moment)
-
-    def penalty(self, rows: Array) -> Array:
-        """Give what each of `rows` loses in log odds."""
-        time, period, theirs = self.sources["event_mjd"], self.sources["period"], self.artefacts
-        epoch = np.abs(time[rows, None] - time[theirs]) <= self.moment
-        epoch &= self.field[rows, None] == self.field[theirs]
-        alias = np.abs(period[rows, None] - period[theirs]) <= _SAME_PERIOD * period[theirs]
+    def penalty(rows: Array) -> Array:
+        epoch = np.abs(time[rows, None] - time[artefacts]) <= moment
+        epoch &= field[rows, None] == field[artefacts]
+        alias = np.abs(period[rows, None] - period[artefacts]) <= _SAME_PERIOD * period[artefacts]
         # A neighbour counts half, since most sources have one so near by chance.
-        near = np.exp(-2 * (1 - self.where[rows] @ self.where[theirs].T) / self.reach**2)
+        near = np.exp(-2 * (1 - where[rows] @ where[artefacts].T) / reach**2)
         return _PENALTY * np.log2(1 + np.sum(np.nan_to_num(near) / 2 + epoch + alias, axis=1))
+
+    return penalty
