@@ -30,7 +30,7 @@ def panels(
 def panel_grid(
     count: int, columns: int, height: float, **options: Any
 ) -> tuple["Figure", list[Any]]:
-    """Start a figure with `count` panels, in rows of up to `columns` that are each so high."""
+    """Start a figure with `count` panels, in rows of up to `columns`, each `height` inches high."""
     columns = max(min(columns, count), 1)
     rows = max(-(-count // columns), 1)
     figure, grid = panels(rows, columns, 0.7 + height * rows, squeeze=False, **options)

@@ -53,13 +53,13 @@ def in_common(tables: Sequence[Table]) -> Table:
 
 
 def completed(table: Table, blanks: Mapping[str, Any]) -> Table:
-    """Give the columns of `blanks`, in their types, filled with those where the table has none."""
+    """Give the columns named in `blanks`, cast to its types; any that is absent holds its blank."""
     filled = {n: np.full(length(table), blanks[n]) for n in blanks if n not in table} | table
     return {name: filled[name].astype(type(blank)) for name, blank in blanks.items()}
 
 
 class Stack:
-    """Tables copied end to end into room for `capacity` rows, of which only those used count."""
+    """A table that is filled block by block, in arrays allocated once for `capacity` rows."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity, self._used = capacity, 0

@@ -93,7 +93,7 @@ class Command(TyperCommand):
 
 class _Commands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        """Find the command, and learn how it spells its settings."""
+        """Find the command, and record the flag of each of its settings for `spelled`."""
         found = super().resolve_command(ctx, args)
         flags = {}
         for option in found[1].params if found[1] else ():

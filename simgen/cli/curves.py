@@ -111,7 +111,7 @@ def population(
 def _observing(
     context: typer.Context, named: str | None, *given: Any, usual: Survey | None = None
 ) -> "Observing":
-    """Give the `named` recipe's settings, or else the `usual` survey, as options change them."""
+    """Give the survey of the recipe `named`, or else `usual`, with typed options laid over it."""
     from simgen.sources.survey import Observing
 
     base = simgen.read_survey(named) if named else Observing(usual or Survey())

@@ -40,5 +40,5 @@ class Account(Summary):
 
     @classmethod
     def of(cls, meta: Mapping[str, Any]) -> "Account":
-        """Take the account from the `meta` of light curves, or of a block of their features."""
+        """Build the account from the entries of the same names in a result's `meta`."""
         return cls(**{one.name: meta[one.name] for one in fields(cls) if one.name in meta})

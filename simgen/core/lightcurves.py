@@ -114,7 +114,7 @@ class LightCurves:
         return Result._repr_html_(self)  # type: ignore[arg-type]
 
     def summary(self) -> dict[str, Any]:
-        """Give the leading figures."""
+        """Count the sources, epochs and measurements; give the span, bands and `account`."""
         mjd = self.epochs["mjd"]
         return {
             "sources": len(self),
@@ -312,7 +312,7 @@ class LightCurves:
 
     @staticmethod
     def collect(blocks: Iterable["LightCurves"], sources: int, most: int) -> "LightCurves":
-        """Join blocks as they come, given their total of sources and the `most` measurements.
+        """Join blocks of sources one by one, into room for `sources` and `most` measurements.
 
         Unlike `concatenate`, this never holds the result twice.
         """
@@ -326,14 +326,14 @@ class LightCurves:
 
 
 def offsets_of(counts: Array) -> Array:
-    """Turn the lengths of consecutive runs into their boundaries."""
+    """Give the running total of `counts` from 0, so that run i is offsets[i]:offsets[i + 1]."""
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
 
 
 def rows_of(offsets: Array, runs: Array | slice) -> Array:
-    """List the rows of the runs given by index, mask or slice, in that order."""
+    """List the rows offsets[i]:offsets[i + 1] of each run i chosen by index, mask or slice."""
     starts = offsets[:-1][runs]
     counts = offsets[1:][runs] - starts
     return np.repeat(starts - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())

@@ -13,12 +13,12 @@ _SORTED_AT_ONCE = 2**16
 
 
 def medians(values: Array, offsets: Array) -> Array:
-    """Give the median of each run's values that are not NaN, or NaN if it has none."""
+    """Give the median of each values[offsets[i]:offsets[i + 1]], ignoring NaN; NaN if none."""
     return order_statistics(values, offsets)[0]
 
 
 def group_medians(values: Array, group: Array, groups: int = 0) -> Array:
-    """Give the `medians` of values in any order, whose `group` is a number from 0."""
+    """Give the median of each group's values, ignoring NaN; `group` numbers them from 0."""
     offsets = offsets_of(np.bincount(group, minlength=groups))
     return medians(values[np.argsort(group, kind="stable")], offsets)
 

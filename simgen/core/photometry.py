@@ -25,13 +25,13 @@ _IN_OTHER_UNITS = re.compile(rf"(mag|flux(_err)?_({'|'.join(SMALL_UNITS)}))|mag_
 
 
 def flux_of(magnitude: Array) -> Array:
-    """Give the flux in Jy of AB magnitudes."""
+    """Give the flux in Jy of AB magnitudes m: 10^(0.4 (8.9 - m))."""
     exponent = (MAGNITUDE_OF_ONE_JY - magnitude) / MAGNITUDES_PER_E_FOLD
     return np.exp(exponent, out=exponent if np.ndim(exponent) else None)
 
 
 def magnitude_of(flux: Array) -> Array:
-    """Give the AB magnitudes of fluxes in Jy, with NaN for those that are not positive."""
+    """Give the AB magnitudes 8.9 - 2.5 log10(flux in Jy), or NaN where it is not positive."""
     return MAGNITUDE_OF_ONE_JY - 2.5 * np.log10(np.where(flux > 0, flux, np.nan))
 
 
@@ -68,7 +68,7 @@ def ab_minus_vega(band: str) -> float:
 
 
 def _known(name: str) -> str | None:
-    """Read spellings such as ZTF_g, lsstr, ps1::g, bessellv and r_03."""
+    """Give the key in `FILTERS` of a name such as ZTF_g, lsstr, ps1::g or r_03, or None."""
     name = re.sub(r"(?i)^(lsst|sdss|des|ps1|atlas)[_: -]*|_\d+$", "", name)
     name = re.sub(r"(?i)^(?:bessell|2mass)(.+)", lambda found: found[1].title(), name)
     name = re.sub(r"(?i)^ztf[_ -]?", "z", name)
@@ -77,7 +77,7 @@ def _known(name: str) -> str | None:
 
 
 def in_magnitudes(unit: str | None) -> bool:
-    """Say whether fluxes that came in a `flux_unit` are best shown as magnitudes."""
+    """Say whether a catalogue's `flux_unit` is magnitudes, or counts with a zero point."""
     return unit == "mag" or "zero point" in (unit or "")
 
 

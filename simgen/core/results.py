@@ -22,7 +22,7 @@ class Result:
         cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
 
     def summary(self) -> Mapping[str, Any]:
-        """Give the leading figures."""
+        """Give the figures, by name, that are shown when the result is printed."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -37,7 +37,7 @@ class Summary(Result, Mapping[str, Any]):
     """Base of dataclasses that hold only figures. A field is an attribute, and also a key."""
 
     def summary(self) -> Mapping[str, Any]:
-        """Give the figures."""
+        """Give all the fields, by name."""
         return self
 
     def to_pandas(self) -> "pd.DataFrame":

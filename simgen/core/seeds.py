@@ -19,7 +19,7 @@ def resolve_seed(seed: int | None) -> int:
 
 
 def stream(seed: int, purpose: str, block: int = 0) -> np.random.Generator:
-    """Give the generator that belongs to one purpose and one block of a seeded run."""
+    """Give a generator that depends only on the seed, the name `purpose` and the `block` number."""
     key = np.random.SeedSequence(seed, spawn_key=(_number_of(purpose), block))
     return np.random.Generator(np.random.SFC64(key))
 
@@ -33,7 +33,7 @@ def power_law(rng: np.random.Generator, slope: float, low: float, high: float, s
 
 
 def drawn_groups(seed: int, purpose: str, rows: Array) -> Array:
-    """Give each drawn source a group of its own, from the run's seed and the source's number."""
+    """Give each drawn source's `group`: a hash of the seed, the purpose and its row number."""
     return group_keys(np.full(len(rows), seed), np.full(len(rows), _number_of(purpose)), rows)
 
 

@@ -140,7 +140,7 @@ class Survey(Settings):
             refuse_changes(self, ["depth_scatter"], "without a `depth`")
 
     def changed(self, **settings: Any) -> "Survey":
-        """Give a copy with some settings changed. New epochs displace those given another way."""
+        """Give a copy with new `settings`. Epochs that are given anew replace all earlier ones."""
         if settings.keys() & {*_REGULAR, "times", "epoch_table"}:
             listed = ("times", "epoch_table", "epoch_columns", "position", "field_radius")
             settings = {name: getattr(Survey, name) for name in listed} | settings

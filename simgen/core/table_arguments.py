@@ -28,7 +28,7 @@ class TableArgument(str):
 
 
 def table_argument(value: Any) -> str | None:
-    """Give the value for a setting that takes a path, a DataFrame or an astropy table."""
+    """Give a path as text, and wrap a table in memory as a `TableArgument`. None stays None."""
     if value is None or isinstance(value, str | os.PathLike):
         return value if value is None else os.fspath(value)
     name = TableArgument(f"the given {type(value).__name__}")
@@ -37,7 +37,7 @@ def table_argument(value: Any) -> str | None:
 
 
 def located(settings: Holder, folder: Path) -> Holder:
-    """Give settings, and those within them, with each table that they name found in `folder`."""
+    """Copy settings, and those nested in them, with their tables' relative paths under `folder`."""
     found: dict[str, Any] = {}
     for field in fields(settings):  # type: ignore[arg-type]
         if is_dataclass(value := getattr(settings, field.name)):
@@ -48,7 +48,7 @@ def located(settings: Holder, folder: Path) -> Holder:
 
 
 def as_words(value: Any) -> tuple[str, ...]:
-    """Give the value for a setting that takes a list, a mapping, or words with commas between."""
+    """Turn "a,b" or a list into ("a", "b"), and a mapping {"a": "x"} into ("a=x",)."""
     if isinstance(value, Mapping):
         return tuple(f"{ours}={theirs}" for ours, theirs in value.items())
     return tuple(filter(None, value.split(",")) if isinstance(value, str) else value)

@@ -94,7 +94,10 @@ def _read_features(
 
 
 def _trap_ml_tools(rows: Table, stem: str) -> Table:
-    """Type 2 is 'not new', and simulated tables are named `sim_FAMILY_trans_data.csv`."""
+    """Give the `new_source`, `group` and `family` of a table from TraP_ML_tools.
+
+    Its type 2 means 'not new', and a file named `sim_FAMILY_trans_data.csv` is simulated.
+    """
     new = rows["new_source"] != 2
     found = {name: np.where(new, rows[name], np.nan) for name in _OF_NEW_SOURCES if name in rows}
     found["new_source"] = np.where(new, rows["new_source"], NOT_NEW)

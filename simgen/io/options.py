@@ -12,7 +12,7 @@ from simgen.io.settings import Reading
 
 
 class _Shared(Reading):
-    """Options for several inputs, which are meant for those that are the user's own."""
+    """Reading options for several inputs at once, which our own light curves ignore."""
 
 
 def reading_for(catalogues: Iterable[Any], reading: Reading | None) -> Reading | None:
@@ -37,7 +37,7 @@ def where_it_applies(reading: Reading) -> Reading:
 
 
 def refuse_options(reading: Reading, name: Any, stated: dict[str, Any]) -> None:
-    """Refuse each option that was given, unless it has the value in `stated`."""
+    """Refuse each reading option that is neither at its default nor at its value in `stated`."""
     for option in () if isinstance(reading, _Shared) else fields(reading):
         value = getattr(reading, option.name)
         if value != option.default and value != stated.get(option.name):
@@ -48,7 +48,7 @@ def refuse_options(reading: Reading, name: Any, stated: dict[str, Any]) -> None:
 
 
 def as_stored(curves: LightCurves, reading: Reading, name: Any) -> LightCurves:
-    """Give our own light curves as they are, unless an option asks for something else."""
+    """Give our own light curves unchanged, and refuse a reading option that contradicts them."""
     stated = {"policy": curves.policy, "threshold": curves.threshold, "flux_unit": "Jy"}
     refuse_options(reading, name, stated)
     return curves

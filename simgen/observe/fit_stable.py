@@ -80,7 +80,7 @@ class StableFit(Result):
 
     @property
     def warning(self) -> str | None:
-        """Why the fit can't be relied on, if so."""
+        """A warning if the `misfit` is over 0.1, or else None."""
         poor = "The fit is poor, so a classifier could tell these sources from the real ones."
         return poor if self.misfit > _POOR_FIT else None
 
@@ -92,7 +92,7 @@ class StableFit(Result):
     def draw(
         self, sources: int, seed: int | None = None, workers: Workers | None = None
     ) -> LightCurves:
-        """Observe a population of this many sources."""
+        """Simulate the light curves of this many constant sources, with the fitted settings."""
         settings, seed = replace(self.stable, sources=sources), resolve_seed(seed)
         return plan_stable(settings, self.survey, self.noise, self.detection, seed).run(workers)
 
@@ -169,7 +169,7 @@ def fit_like(catalogue: Any, *, reading: Reading | None = None) -> StableFit:
 
 
 def _read(catalogue: Any, reading: Reading) -> tuple[Table, Survey, Detection, Account]:
-    """Give the features, and what can be read off directly: epochs, bands and detection rules."""
+    """Give a catalogue's features, a survey of like epochs and bands, its rules and its account."""
     read = read_curves_or_features(catalogue, reading)
     if isinstance(read, LightCurves):
         rows, meta, hosts = _features(read), read.meta, study_hosts(read)
@@ -211,10 +211,10 @@ def _features(curves: LightCurves) -> Table:
 
 
 def _statistics(rows: Table) -> Array:
-    """Turn the four features into logs of nearly independent ones, with axes (statistic, row).
+    """Give the logs of four nearly independent statistics, with axes (statistic, row).
 
-    They are the mean flux, the error that eta and V imply, eta, and the highest point's excess
-    in standard deviations. New sources are left out, as they are from the variable search.
+    They are the mean flux S, the typical error V S / sqrt(eta), eta, and the highest point's excess
+    in standard deviations, (flux_ratio - 1) / V. New sources are left out.
     """
     kept = (rows["eta"] > 0) & (rows["v"] > 0) & (rows["flux_ratio"] > 1)
     rows = table.take(rows, kept & (rows.get("new_source", NOT_NEW) == NOT_NEW))
@@ -224,9 +224,10 @@ def _statistics(rows: Table) -> Array:
 
 
 def _summary(statistics: Array, edges: Array, spread: bool = False) -> Array:
-    """Give the quantiles that are matched; or with `spread`, a scale for each of them.
+    """Give quantiles of the `_statistics` or, with `spread`, a scale for the error of each.
 
-    `edges` cuts the fluxes into ranges, and ends with the eta that parts the quiet from the rest.
+    They are of the flux; of the other three in each range of flux between `edges`; and of the
+    excess below and above the eta that is the last of `edges`.
     """
     flux_bin = np.searchsorted(edges[:-1], statistics[0])
     samples = [statistics[0]] * 3  # The counts weigh as much as the other three together.
@@ -250,7 +251,7 @@ def _quantiles(values: Array, levels: Array) -> Array:
 
 
 def _distance(a: Array, b: Array) -> float:
-    """Give the Kolmogorov-Smirnov distance, since scipy.stats is slow to import."""
+    """Give the Kolmogorov-Smirnov distance, max |F_a - F_b|; scipy.stats is slow to import."""
     both = np.r_[a, b]
     below_a, below_b = (np.sort(s).searchsorted(both, "right") / max(len(s), 1) for s in (a, b))
     return float(np.abs(below_a - below_b).max())

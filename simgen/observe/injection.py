@@ -200,7 +200,7 @@ def plan_injection(
     detection: Detection | None,
     seed: int,
 ) -> Injection:
-    """Plan what `inject` does."""
+    """Give the `Injection` that `inject` runs; refuse a user's events if most follow the survey."""
     if "source" in truth.meta and late_events(truth, survey) > len(truth) / 2:
         raise InputError(
             f"most events of {truth.meta['source']} come after the survey's last epoch; give the "
@@ -226,7 +226,7 @@ def plan_stable(
     detection: Detection | None,
     seed: int,
 ) -> Injection:
-    """Plan what `stable` does."""
+    """Give the `Injection` that `stable` runs, with defaults for the settings that are None."""
     settings = settings or Stable()
     return Injection(
         truth=partial(stable_rows, settings, seed),

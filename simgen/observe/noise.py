@@ -13,7 +13,7 @@ _CHUNK = 512
 
 
 def with_gains(images: Table, fields: int, noise: Noise, rng: np.random.Generator) -> Table:
-    """Repeat one field's images for every field, and draw each image's `true_gain`."""
+    """Repeat one field's images for each field; draw each `true_gain` from N(1, `gain_error`)."""
     count = table.length(images)
     epochs = table.take(images, np.tile(np.arange(count), fields))
     if fields > 1:
@@ -86,7 +86,7 @@ def measure(
 
 
 def log_normal(rng: np.random.Generator, dex: float, size: int) -> Array:
-    """Draw factors with a median of 1."""
+    """Draw factors 10^(`dex` z), where z is a standard normal deviate."""
     return np.exp(dex * np.log(10) * _standard_normal(rng, size)) if dex else np.ones(size)
 
 
@@ -102,7 +102,7 @@ def covered(survey: Survey, sources: int, images: int, rng: np.random.Generator)
 
 @kernel
 def _standard_normal(rng: np.random.Generator, size: int) -> Array:
-    """Give the numbers that NumPy would, in less than half its time."""
+    """Draw the same deviates as `rng.standard_normal(size)`, in less than half its time."""
     values = np.empty(size)
     for i in range(size):
         values[i] = rng.standard_normal()

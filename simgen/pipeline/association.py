@@ -42,13 +42,13 @@ def mean_positions(ra: Array, dec: Array, group: Array, weight: Array) -> tuple[
 
 
 def separation(ra: Array, dec: Array, other_ra: Array, other_dec: Array) -> Array:
-    """Give the angle between positions."""
+    """Give the angle on the sky between two sets of positions, in degrees."""
     chord = np.linalg.norm(unit_vectors(ra, dec) - unit_vectors(other_ra, other_dec), axis=-1)
     return np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1)))
 
 
 def source_groups(sources: Table, a: Array, b: Array) -> Array:
-    """Give one key to sources at one place, and to those that rows `a` and `b` pair."""
+    """Give each source's group: one key for those within 1", or paired by rows `a` and `b`."""
     leader = np.arange(table.length(sources))
     if "ra" in sources and len(near := _crowded(sources["ra"], sources["dec"])):
         ra, dec = sources["ra"][near], sources["dec"][near]
@@ -123,7 +123,7 @@ def associate(ra: Array, dec: Array, epoch: Array, radius: float) -> Array:
 
 
 def _crowded(ra: Array, dec: Array) -> Array:
-    """List the few sources that might have a twin: a tree of all would cost a third of a read.
+    """List the sources that might lie within 1" of another, more quickly than a tree of all would.
 
     Twins share a strip of declination in one of two staggered cuts, and are close along it.
     """

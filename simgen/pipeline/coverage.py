@@ -32,7 +32,7 @@ class Footprints:
 
     @classmethod
     def of(cls, curves: LightCurves) -> "Footprints":
-        """Place a catalogue's images."""
+        """Find each image's centre, and the distance that images reach, from the measurements."""
         epochs, size = curves.epochs, table.length(curves.epochs)
         usable = ~epochs.get("rejected", np.zeros(size, bool))
         if "ra" not in curves.sources:
@@ -50,7 +50,7 @@ class Footprints:
         return cls(centres, slack * float(np.fmax.reduce(chords, initial=np.nan)), usable)
 
     def cover(self, sources: Table, source: Array, epoch: Array) -> Array:
-        """Mark the pairs of a source and an image of its field in which the image shows it."""
+        """Say for each pair (`source`, `epoch`) whether the image is usable and shows it."""
         if np.isnan(self.reach):
             return self.usable[epoch] & (source >= 0)
         where = unit_vectors(sources["ra"], sources["dec"])
@@ -76,7 +76,7 @@ def find_new_sources(curves: LightCurves, margin: float) -> Table:
 
 
 def judge_again(curves: LightCurves) -> LightCurves:
-    """After measurements have changed or gone: count the detections, and see what is now new."""
+    """Recompute `detections` and the new-source rule, after measurements have changed or gone."""
     blind = offsets_of(curves.measurements["kind"] == BLIND)
     found = {"detections": np.diff(blind[curves.offsets]).astype(np.int32)}
     found |= find_new_sources(curves, curves.margin)

@@ -41,7 +41,7 @@ def sketch(parts: Iterable[LightCurves]) -> LightCurves:
 
 
 def surveys_among(sketches: Iterable[LightCurves]) -> list[list[int]]:
-    """Sort catalogues into those that can be joined, as lists of their numbers.
+    """Group catalogues whose IDs name the same sources, as lists of their indices.
 
     IDs are often reused, as when each field has a file of its own. So where two catalogues have IDs
     in common, those must be at the same places or, with no positions, of the same fluxes.
@@ -116,7 +116,7 @@ def join(catalogues: Sequence[LightCurves]) -> LightCurves:
 
 
 def named_like(curves: LightCurves, earlier: LightCurves) -> LightCurves:
-    """Give more rows of a survey the names that its `earlier` ones have, where a reader chose them.
+    """Rename the fields, bands and source IDs of `curves` to agree with the `earlier` catalogue's.
 
     A lone field or band needs no name, a field's letter case is free, a band that is named by its
     frequency may have moved a little, and sources that were associated by position were numbered
@@ -142,7 +142,10 @@ def named_like(curves: LightCurves, earlier: LightCurves) -> LightCurves:
 
 
 def home_of(curves: LightCurves, stored: list[LightCurves]) -> tuple[int | None, LightCurves]:
-    """Among sketches, find the stored one whose IDs `curves` use, and give them with its names."""
+    """Give the index of the `stored` sketch with the IDs of `curves` (or None), and `curves`.
+
+    The curves' fields, bands and IDs are renamed to agree with that catalogue's.
+    """
     homes = []
     for number, theirs in enumerate(stored):
         ours = named_like(curves, theirs)
@@ -166,7 +169,7 @@ def require_like_names(curves: LightCurves, stored: LightCurves, name: str) -> N
 
 
 def require_other_sky(curves: LightCurves, stored: LightCurves, name: str) -> None:
-    """Refuse rows whose IDs are not the search's, unless they are plainly of other sources."""
+    """Refuse curves with other IDs than the search's, unless under 10% lie within 5" of its own."""
     require_like_names(named_like(curves, stored), stored, name)
     if "ra" in curves.sources and "ra" in stored.sources:
         new, old = (table.take(c.sources, np.isfinite(c.sources["ra"])) for c in (curves, stored))
@@ -177,7 +180,7 @@ def require_other_sky(curves: LightCurves, stored: LightCurves, name: str) -> No
 
 
 def is_renumbered(curves: LightCurves, stored: LightCurves) -> bool:
-    """Say whether most sources lie on stored ones, but have another ID or field."""
+    """Say whether most sources lie within 5" of stored ones, but under another ID or field."""
     if "ra" not in curves.sources or "ra" not in stored.sources:
         return False
     new, old = (table.take(c.sources, np.isfinite(c.sources["ra"])) for c in (curves, stored))
@@ -202,7 +205,7 @@ def other_ids(name: str) -> InputError:
 
 
 def with_ids(sources: Table, ids: Array) -> Table:
-    """Rename sources. Their groups were named after the old IDs, which others may have."""
+    """Give sources new IDs, and rehash their groups so that they share none with the old IDs."""
     return sources | {"source_id": ids, "group": table.group_keys(sources["group"])}
 
 
@@ -265,7 +268,7 @@ def _agree(ours: pd.DataFrame, theirs: pd.DataFrame) -> bool:
 def _require_like_times(
     mjd: Array, measured: Table, order: Array, owner: Array, catalogue: Array
 ) -> None:
-    """Refuse catalogues that repeat each other's rows at other times, which would count twice."""
+    """Refuse catalogues with the same fluxes at times under 0.6 d apart: they'd count twice."""
     flux, epoch = measured["flux"], measured["epoch"]
     follows, across = np.diff(owner[order]) == 0, np.diff(catalogue[order]) != 0
 

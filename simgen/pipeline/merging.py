@@ -11,7 +11,7 @@ from simgen.table import Array, Table
 
 
 def with_used_epochs(curves: LightCurves) -> LightCurves:
-    """Leave out the epochs that have no measurement, at a cost that doesn't depend on them."""
+    """Drop the epochs that have no measurement, and renumber the rest."""
     import pandas as pd
 
     epoch, used = pd.factorize(curves.measurements["epoch"], sort=True)
@@ -20,7 +20,7 @@ def with_used_epochs(curves: LightCurves) -> LightCurves:
 
 
 def merged(parts: Sequence[LightCurves]) -> LightCurves:
-    """Put sets of sources on one table of epochs, with the provenance of the first."""
+    """Join catalogues of different sources on the union of their epochs; keep the first `meta`."""
     if len(parts) == 1:
         return parts[0]
     epochs, rows = merged_epochs([part.epochs for part in parts])

@@ -37,5 +37,5 @@ def in_cap(
 
 
 def primary_beam(n: Array, fwhm: float | Array) -> Array:
-    """Give the power of a Gaussian beam, of `fwhm` degrees, at the direction cosine n."""
+    """Give a Gaussian beam's power 0.5^((2 r / `fwhm`)^2), at r = arccos(n), in degrees."""
     return 0.5 ** ((2 * np.degrees(np.arccos(np.minimum(n, 1))) / fwhm) ** 2)

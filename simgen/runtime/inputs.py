@@ -47,7 +47,7 @@ _CALL: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 @contextmanager
 def one_call() -> Iterator[_Call]:
-    """Keep inputs and outputs apart within a block. An inner block is part of the outer one."""
+    """Within a block, refuse any output that is also an input. Nested blocks share one record."""
     call = _CALL.get() or _Call()
     token = _CALL.set(call)
     try:

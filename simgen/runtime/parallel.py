@@ -48,7 +48,7 @@ class Workers(Settings):
 
 
 def locally(workers: Workers | None) -> Workers:
-    """Give this machine's cores, for work on data that is not worth sending to a cluster."""
+    """Give the same number of `jobs` without any scheduler, so that the work stays here."""
     return Workers(jobs=workers.jobs) if workers else Workers()
 
 
@@ -147,7 +147,7 @@ def _pool(stack: ExitStack, workers: Workers, processes: bool) -> _Pool:
 
 
 def _processes(cores: int) -> _Pool:
-    """Give processes that are deaf to Ctrl-C, which a terminal sends to all: we end them."""
+    """Give a pool of worker processes that ignore Ctrl-C; the main process kills them instead."""
     from multiprocessing.resource_tracker import ensure_running
 
     from joblib.externals.loky import get_reusable_executor

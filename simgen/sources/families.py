@@ -30,32 +30,32 @@ _WAVE_EDGES = [NormalDist(0, 2**0.5).inv_cdf(p) for p in np.linspace(0.501, 0.99
 
 
 def flare(t: Array, t0: Value = 5.0, duration: Value = 1.0) -> Array:
-    """At the peak from `t0` for `duration`, and quiescent otherwise."""
+    """Give h = 1 from `t0` until `t0` + `duration`, and 0 otherwise."""
     return ((t >= t0) & (t < t0 + duration)).astype(float)
 
 
 def turn_on(t: Array, t0: Value = 5.0) -> Array:
-    """Quiescent before `t0`, and at the peak from then on."""
+    """Give h = 0 (quiescent) before `t0`, and 1 (the peak) from then on."""
     return (t >= t0).astype(float)
 
 
 def turn_off(t: Array, t0: Value = 5.0) -> Array:
-    """At the peak before `t0`, and quiescent from then on."""
+    """Give h = 1 (the peak) before `t0`, and 0 (quiescent) from then on."""
     return 1 - turn_on(t, t0)
 
 
 def slow_rise(t: Array, t0: Value = 1.0, duration: Value = 8.0) -> Array:
-    """A linear rise that starts at `t0` and takes `duration`."""
+    """Give a linear rise, h = (t - `t0`) / `duration`, held between 0 and 1."""
     return np.clip((t - t0) / duration, 0, 1)
 
 
 def slow_fall(t: Array, t0: Value = 1.0, duration: Value = 8.0) -> Array:
-    """A linear fall that starts at `t0` and takes `duration`."""
+    """Give a linear fall, h = 1 - (t - `t0`) / `duration`, held between 0 and 1."""
     return 1 - slow_rise(t, t0, duration)
 
 
 def fred(t: Array, t0: Value = 2.0, duration: Value = 1.0) -> Array:
-    """Fast rise at `t0`, then exponential decay with a half-life of `duration`."""
+    """Give a step and exponential decay: h = 2^(-(t - `t0`) / `duration`), and 0 before `t0`."""
     return (t >= t0) * np.exp2(np.minimum(t0 - t, 0) / duration)
 
 
@@ -65,7 +65,7 @@ def gaussian(t: Array, t0: Value = 4.0, duration: Value = _PAPER_FWHM) -> Array:
 
 
 def periodic(t: Array, period: Value = 4.0, phase: Value = 0.0) -> Array:
-    """A sinusoid, which at zero phase is halfway up and rising at t = 0."""
+    """Give a sinusoid, h = (1 + sin(2 pi (t / `period` + `phase`))) / 2."""
     return (1 + np.sin(2 * np.pi * (t / period + phase))) / 2
 
 
@@ -105,7 +105,7 @@ OTHERS: dict[str, Family] = {"scintillation": scintillation, "constant": constan
 
 
 def _periodic_mean(start: Array, exposure: Value, period: Value, phase: Value) -> Array:
-    """An exposure of x periods scales a sinusoid by sin(pi x) / (pi x), about its middle."""
+    """Give `periodic`'s mean: its swing at mid-exposure x sin(pi x) / (pi x), for x periods."""
     from simgen.sources.processes import sine
 
     half = np.maximum(exposure / period / 2, 1e-100)
@@ -154,13 +154,13 @@ _HALF_MINUTE = 30.001 / 86400
 
 @lru_cache(maxsize=256)
 def supplied_to(family: Family) -> list[str]:
-    """List what a family asks to be told of the band. With a default, a name is a parameter."""
+    """List which of `frequency` and `reference` a family takes without a default."""
     _, *taken = inspect.signature(family).parameters.values()
     return [p.name for p in taken if p.name in ("frequency", "reference") and p.default is p.empty]
 
 
 def modulates(family: Family) -> bool:
-    """Say whether h is a factor near 1 on a source's own flux and spectrum."""
+    """Say whether a family's h multiplies the source's whole flux, as scintillation does."""
     return getattr(family, "modulates", False)
 
 
@@ -198,7 +198,7 @@ def exposure_mean(
 def _sampled(
     family: Family, start: Array, exposure: Value, parameters: Mapping[str, Value], count: Value
 ) -> Array:
-    """Average each exposure over its own `count` of instants, whatever the others need."""
+    """Average a family over `count` evenly spaced instants of each exposure; counts may differ."""
     if np.max(count) <= 1:
         return family(start + exposure / 2, **parameters)
     count = np.maximum(np.ceil(count), 1)

@@ -94,7 +94,7 @@ class Mixture:
 
     @classmethod
     def chosen(cls, settings: Any, families: Mapping[str, Family], *more: str) -> "Mixture":
-        """Resolve the `mix` or the `types` of some settings, with `more` types at the end."""
+        """Make the mixture of a settings object's `mix`, or else of its `types` and `more`."""
         return cls.of(settings.mix, [*choose_families(settings.types, families), *more], families)
 
     @property

@@ -260,7 +260,7 @@ def frequency_ratio(frequency: Value, reference: Value) -> Array:
 
 
 def black_body(frequency: Value, reference: Value, temperature: Value) -> Array:
-    """Give Planck's law, relative to its value at the reference."""
+    """Give B(frequency) / B(reference), for Planck's B = nu^3 / (exp(h nu / k T) - 1)."""
     x, x0 = (_KELVIN_PER_HZ * nu / temperature for nu in (frequency, reference))
     planck = (frequency / reference) ** 3 * np.exp(x0 - x) * np.expm1(-x0) / np.expm1(-x)
     return np.where(np.isnan(frequency), 1, planck)

@@ -189,7 +189,7 @@ def _or(values: Array, others: Array) -> Array:
 
 
 def stable_rows(settings: Stable, seed: int, rows: slice) -> Table:
-    """Draw one block of a population of constant sources."""
+    """Draw a range of `rows` of constant sources, with the settings' curved power law in flux."""
     ids = np.arange(rows.start, rows.stop)
     rng = stream(seed, "stable flux", rows.start)
     decades = np.linspace(0, np.log10(settings.max_flux / settings.min_flux), 4096)

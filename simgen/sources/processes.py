@@ -67,7 +67,7 @@ def _hash(key: np.uint64, place: int) -> np.uint64:
 
 @kernel
 def _key(phase: float) -> np.uint64:
-    """Identify a realisation. The rounding lets `phase` survive being written as text."""
+    """Hash `phase` to the key of its realisation; rounded to 1e-9, so that it survives as text."""
     return _hash(np.uint64(1), round(phase * 1e9))
 
 

@@ -216,7 +216,7 @@ def log_account(survey: Survey | None) -> Account | None:
 
 
 def _given(survey: Survey) -> tuple[Table, Account]:
-    """Give what is known of each image before any default stands in, and the account of a log."""
+    """Give the images' times and any other columns of a log, without defaults, and its account."""
     survey.require_whole()
     if survey.epoch_table is None:
         days = survey.cadence * np.arange(survey.epochs)

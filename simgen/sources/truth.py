@@ -139,7 +139,7 @@ def truth_columns(
 
 
 def _groups_of_alike(truth: Table) -> Array:
-    """Hash the stated values, so that a column that a family lacks makes no difference to it."""
+    """Give each row's group: a hash of its family, fluxes and the parameters that are not NaN."""
     parameters = np.zeros(len(truth["peak"]), np.int64)
     for name in list(truth)[3:]:
         named = table.group_keys(truth[name]) ^ table.group_keys(np.array([name]))
@@ -173,7 +173,7 @@ def _check_values(truth: Table, used: Mapping[str, Family], place: str) -> None:
 
 
 class Band(NamedTuple):
-    """Where sources are seen: arrays that broadcast against their times.
+    """The `frequency` at which sources are seen, in arrays that broadcast against their times.
 
     `spectrum` is their steady flux at `frequency` over that at `reference` (Hz).
     """
@@ -184,11 +184,11 @@ class Band(NamedTuple):
 
     @classmethod
     def at(cls, frequency: float) -> "Band":
-        """Give the band in which fluxes are stated."""
+        """Give a band whose `frequency` is also the reference, so that its spectrum is 1."""
         return cls(np.full((1, 1), frequency), np.full((1, 1), frequency), np.ones((1, 1)))
 
     def take(self, rows: Array) -> "Band":
-        """Select along the first axis, where that is not shared."""
+        """Select the sources `rows`, in those arrays that have a row for each source."""
         return Band(*(values[rows] if len(values) > 1 else values for values in self))
 
 
@@ -238,7 +238,7 @@ def true_flux(
     survey: Survey,
     families: Mapping[str, Family] | None = None,
 ) -> Array:
-    """Give the noiseless flux in Jy, with axes (source, image), on a table of epochs."""
+    """Give (quiescent + (peak - quiescent) h) x spectrum in Jy, with axes (source, image)."""
     start, reference = epochs["mjd"] - epochs["mjd"].min(), reference_frequency(survey, epochs)
     band = _band(truth, epochs["frequency"], reference, survey.spectral_index)
     exposure = epochs["exposure"] if np.ptp(epochs["exposure"]) else epochs["exposure"][:1]

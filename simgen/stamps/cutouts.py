@@ -97,7 +97,7 @@ class Stamps(Rows):
 
 
 def described(known: Table) -> Table:
-    """Give all the columns of `DESCRIPTION`, from those that are known."""
+    """Give all the columns of `DESCRIPTION`, with its blank values for those not in `known`."""
     return table.completed(known, DESCRIPTION)
 
 
@@ -108,7 +108,7 @@ def save_stamps(
     scratch: Path | None = None,
     count: str = "family",
 ) -> Counter[str]:
-    """Write blocks of stamps, of which the first brings the provenance; `count` a column."""
+    """Write blocks of stamps to HDF5, with the first's `meta`; tally the column `count`."""
     counts: Counter[str] = Counter()
     with staged(output, overwrite, scratch) as path, hdf5.create(path, FORMAT, {}) as file:
         for block in blocks:

@@ -134,7 +134,7 @@ def _sorted_into_curves(export: Export, reading: Reading, path: Path) -> tuple[L
 
 
 def no_light_curves(path: Path | str, report: ReadReport) -> NoLightCurves:
-    """Describe a table none of whose rows can be used."""
+    """Make the error for a table with no usable row, with the count for each reason."""
     reasons = ", ".join(f"{reason}: {count}" for reason, count in (+report.skipped).items())
     error = NoLightCurves(
         f"{path} holds no usable light curves ({reasons or 'it is empty'}); supply rows that "
@@ -145,7 +145,7 @@ def no_light_curves(path: Path | str, report: ReadReport) -> NoLightCurves:
 
 
 def _commonest(pointing: Coded, source: Coded) -> Coded:
-    """Give each row the pointing in which its source has the most rows."""
+    """Give each row the pointing in which its source is most often measured."""
     example, pair = combinations([source, pointing])
     counts = np.bincount(pair) * (pointing.codes[example] >= 0)
     rising = example[np.argsort(counts, kind="stable")]
@@ -224,7 +224,7 @@ def _associated(rows: Rows, epochs: Table, field: Coded, radius: float) -> Coded
 
 
 def _order(source: Array, rows: Rows, epochs: int, alerts: bool) -> tuple[Array | slice, int]:
-    """Sort by source and epoch, leaving out and counting the rows that repeat another.
+    """Give the rows in order of source and epoch, without duplicates, and the duplicates' count.
 
     In `alerts`, a forced fit repeats any detection in the same image.
     """
@@ -248,7 +248,7 @@ def _order(source: Array, rows: Rows, epochs: int, alerts: bool) -> tuple[Array 
 
 
 def _measured(rows: Rows, threshold: float | None) -> Table:
-    """Tell blind detections, forced fits and upper limits apart."""
+    """Give the columns of measurements, with `kind`: blind detection, forced fit or upper limit."""
     measured = {name: rows[name] for name in ("epoch", *_OF_MEASUREMENT) if name in rows}
     kind = np.full(len(rows["epoch"]), BLIND, np.uint8)
     if "forced" in rows:
@@ -301,7 +301,7 @@ def _with_detections(
 
 
 def _count_repeated_times(curves: LightCurves, report: ReadReport) -> int:
-    """Count second fluxes of one source, band and time, and refuse them if they are common."""
+    """Count rows that repeat their source's band and time; refuse them if over 5% do."""
     later = np.diff(curves.epochs["mjd"], prepend=-np.inf) > SAME_TIME
     later[curves.pointings()[:-1]] = True
     epoch = curves.measurements["epoch"]
@@ -326,7 +326,7 @@ def _count_repeated_times(curves: LightCurves, report: ReadReport) -> int:
 
 
 def _require_one_frequency(curves: LightCurves, report: ReadReport) -> None:
-    """Refuse a band whose frequencies are far enough apart to account for its variability."""
+    """Refuse a band of several frequencies if `unused.splits` finds fluxes change with them."""
     fine = by_frequency(np.nan_to_num(curves.epochs["frequency"]), 1e-3)
     mixed = len(fine.values) > len(np.unique(curves.epochs.get("band", "")))
     if mixed and unused.splits(curves, fine[curves.measurements["epoch"]]):

@@ -102,7 +102,10 @@ def read_epochs(
 
 
 def _own_beams(listed: Rows, position: Floats) -> Array:
-    """Mark each exposure's nearest detector, if `position` is within 3/4 of their spacing."""
+    """Mark one detector of each exposure: the nearest to `position`, or with none, the first.
+
+    None is marked if the nearest is over 3/4 of the detectors' spacing away.
+    """
     same = ("pointing" if "pointing" in listed else "time", "field", "band", "frequency", "stokes")
     exposure = combinations([listed[name] for name in same if name in listed])[1]
     if not (position and {"centre_ra", "centre_dec"} <= listed.keys()):
@@ -225,7 +228,10 @@ def find_images(images: Rows, listed: Rows, path: Path) -> Array:
 
 
 def distinct_images(table: InputTable, layout: Layout, reading: Reading) -> Table:
-    """List a part's distinct images, if its bands or threshold depend on the other parts."""
+    """List the distinct images in one part of a survey, for `across_images`.
+
+    The list is empty unless bands must be named from frequencies, or thresholds are stated.
+    """
     found = layout.find(table)
     unnamed = "frequency" in found and "band" not in found and not layout.each_band
     if not (unnamed or "threshold" in found):
@@ -239,7 +245,7 @@ def distinct_images(table: InputTable, layout: Layout, reading: Reading) -> Tabl
 
 
 def across_images(listed: Table) -> tuple[Table | None, float | None]:
-    """Name a survey's bands and find its threshold, from the `distinct_images` of all its parts."""
+    """Give a survey's band names and median threshold, from all its parts' `distinct_images`."""
     images: Rows = {n: Coded.of(c) if c.dtype.kind == "U" else c for n, c in listed.items()}
     images = take(images, combinations([*images.values()])[0]) if images else {}
     if "frequency" not in images or "band" in images or (names := band_names(images)) is None:
@@ -259,7 +265,7 @@ def _band_keys(images: Rows) -> Array:
 
 
 def band_names(images: Rows, survey: Table | None = None) -> Coded | None:
-    """Name each image's band: as the catalogue or its whole `survey` does, or by its MHz."""
+    """Give each image's band: the catalogue's name, the one in `survey`, or its median in MHz."""
     if "band" in images:
         return images["band"]
     if survey and np.isin(keys := _band_keys(images), survey["key"]).all():
@@ -279,7 +285,7 @@ def band_names(images: Rows, survey: Table | None = None) -> Coded | None:
 
 
 def _bands(images: Rows, frequency: Array) -> Coded:
-    """Join frequencies that are close, unless a field is observed in both at once."""
+    """Group frequencies within 1%, or within 0.01% where a field is observed in both at once."""
     wide, narrow = (by_frequency(frequency, width) for width in (_BAND_WIDTH, _SAME_FREQUENCY))
     if len(wide.values) == len(narrow.values):
         return wide
@@ -292,7 +298,7 @@ def _bands(images: Rows, frequency: Array) -> Coded:
 
 
 def by_frequency(frequency: Array, width: float) -> Coded:
-    """Join the frequencies that are within a fraction `width` of the lowest among them."""
+    """Group frequencies from the lowest up; a group spans f to f (1 + `width`)."""
     distinct = np.unique(frequency)
     edges = [distinct[0]]
     while (start := distinct.searchsorted(edges[-1] * (1 + width), "right")) < len(distinct):

@@ -117,7 +117,7 @@ def _named_bands(band: Coded, layout: Layout) -> Coded:
 
 
 def _times(table: InputTable, layout: Layout, ours: str, reading: Reading) -> tuple[str, Array]:
-    """Read the most trusted column of times, unless it has only the days and another has more."""
+    """Give the name and MJDs of the first column of times, or a later one if only it has hours."""
     counted = layout.time_format if reading.time_format == "auto" else reading.time_format
 
     def read(name: str) -> Array:

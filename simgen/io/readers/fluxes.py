@@ -30,7 +30,7 @@ _SIDES = {
 
 
 def is_photometry(ours: str) -> bool:
-    """Say whether one of our columns is for `read` to read."""
+    """Say whether one of our columns is a flux, magnitude, error, limit, unit or zero point."""
     in_jy = UNITS.get(ours.removeprefix("forced_")) == "Jy"
     return in_jy or ours in ("mag", "mag_err", "upper_limit", *_SCALES)
 
@@ -41,7 +41,7 @@ def side_of(word: str) -> int | None:
 
 
 def choose(table: InputTable, layout: Layout) -> dict[str, str]:
-    """Find a table's columns. With no integrated flux, the peak serves, or else the magnitude."""
+    """Match a table's columns to ours, taking as flux the integrated one, the peak or the mag."""
     found = layout.find(table)
     if "flux" not in found and "peak_flux" in found:
         found["flux"] = found.pop("peak_flux")
@@ -58,7 +58,7 @@ def choose(table: InputTable, layout: Layout) -> dict[str, str]:
 
 
 def adopt(table: InputTable, found: dict[str, str], spare: dict[str, Coded]) -> dict[str, str]:
-    """Find the columns that, whatever their names, hold units of flux or marks of limits."""
+    """Find the `spare` columns whose values show them to be units of flux or marks of limits."""
     adopted: dict[str, str] = {}
     main = found.get("flux") or found.get("mag") or ""
     for name, column in spare.items():
@@ -142,7 +142,7 @@ def read(
 
 
 def _from_vega(table: InputTable, system: str | None, rows: Rows, report: ReadReport) -> Array:
-    """Give each row's factor to AB: from Vega, unless a `system` column differs. NaN is unknown."""
+    """Give each row's factor 10^(-0.4 (AB - Vega)); 1 if `system` says AB, and NaN if unknown."""
     band = rows.get("band", Coded.repeated("", len(table))).as_text()
     offset = np.array([*map(ab_minus_vega, band.values)])[band.codes]
     if system:
@@ -155,7 +155,7 @@ def _from_vega(table: InputTable, system: str | None, rows: Rows, report: ReadRe
 
 
 def _limits_from_depth(read: Rows, depth: Array) -> None:
-    """Make an upper limit of each row that has a limiting magnitude and measures nothing."""
+    """Make each row with a 5-sigma `depth` but no measurement an upper limit, of rms F5 / 5."""
     flux, error = read["flux"], read["flux_err"]
     if "upper_limit" not in read and np.isfinite(flux.sum() + error.sum()):
         return
@@ -169,7 +169,7 @@ def _limits_from_depth(read: Rows, depth: Array) -> None:
 
 
 def _magnitudes(table: InputTable, name: str, read: Rows, ours: str, reading: Reading) -> str:
-    """Turn magnitudes, or once that is done their errors, into Jy."""
+    """Turn magnitudes into fluxes S in Jy or, after that, their errors into S error / 1.0857."""
     unit = table.unit(name) or reading.flux_unit or "mag"
     if not is_magnitude(unit) or not is_magnitude(reading.flux_unit or "mag"):
         raise InputError(
@@ -233,7 +233,7 @@ def _to_jy(
 
 
 def flux_unit(table: InputTable, layout: Layout, reading: Reading, name: str) -> str:
-    """Settle a flux column's unit: the file's, the user's or the layout's, but never a guess."""
+    """Give a flux column's unit, from the file, the user or the layout; refuse it if none says."""
     fluxes = [n for ours in FLUXES if (n := table.find(*layout.columns.get(ours, ())))]
     shared = next(filter(None, map(table.unit, fluxes)), "")
     stated, given = table.unit(name) or shared, reading.flux_unit
@@ -261,7 +261,7 @@ def flux_unit(table: InputTable, layout: Layout, reading: Reading, name: str) ->
 
 
 def _marked_limits(table: InputTable, name: str, flux: Array, in_mag: bool) -> Array:
-    """Read a column of limits, which holds either marks or the limits' values."""
+    """Give -1 (upper limit), 1 (lower) or 0 for each row, from a column of marks or of limits."""
     marks = table.categories(name, 20)
     if marks is not None and None not in (sides := [side_of(word) for word in marks.values]):
         # A larger magnitude is a smaller flux.
@@ -282,7 +282,7 @@ def _marked_limits(table: InputTable, name: str, flux: Array, in_mag: bool) -> A
 def _undetected_limits(
     read: Rows, detected: Array, in_mag: bool, report: ReadReport
 ) -> Array | None:
-    """Mark non-detections as upper limits, unless any is under 2 sigma, as forced fits are."""
+    """Give -1 (upper limit) for non-detections; None if any is under 2 sigma, like a forced fit."""
     flux, error = read["flux"][~detected], read["flux_err"][~detected]
     if not np.isfinite(flux).any() or (not in_mag and (flux < 2 * error).any()):
         return None

@@ -95,7 +95,7 @@ def tables_in(folder: Path, reading: Reading) -> dict[Path, str]:
 
 
 def not_read(folder: Path, read: list[Path], reading: Reading) -> tuple[str, ...]:
-    """Give the note, if one is needed, on the files under a folder that are not `read`."""
+    """Give a note that counts the data files under a folder that are not in `read`, if any."""
     others = {*files_under(folder)} - {*read, Path(reading.epoch_table or "")}
     if not (others := {p for p in others if not (_NO_DATA.match(p.name) or p.parent in read)}):
         return ()
@@ -204,6 +204,7 @@ def _identify(
 
 
 def _by_position(layout: Layout, reading: Reading) -> bool:
+    """Say whether rows are to be gathered into sources by position, and not by an ID."""
     return layout.holds == "detections" or reading.match_radius is not None
 
 

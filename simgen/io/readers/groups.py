@@ -14,7 +14,7 @@ from simgen.table import Array, Table
 
 
 def with_groups(curves: LightCurves) -> LightCurves:
-    """Add mean positions, and one group for sources at one place or with a shared measurement."""
+    """Add each source's mean position and `group`, shared within 1" or by a common measurement."""
     sources, pairs = dict(curves.sources), np.zeros((2, 0), int)
     if {"ra", "dec"} <= curves.measurements.keys():
         sources["ra"], sources["dec"] = _mean_positions(curves)
@@ -26,7 +26,7 @@ def with_groups(curves: LightCurves) -> LightCurves:
 
 
 def reach(curves: LightCurves) -> Array:
-    """Give the distance from each source to its furthest measurement, as a chord."""
+    """Give each source's largest distance to one of its measurements, as a chord in radians."""
     if "ra" not in curves.measurements:
         return np.zeros(len(curves))
     own, mean = (
@@ -59,7 +59,7 @@ def _positions_vary(curves: LightCurves) -> bool:
 
 
 def sharing(curves: LightCurves) -> tuple[Array, Array]:
-    """Pair the sources that have one flux at one position in one epoch."""
+    """Give pairs of sources, as two arrays of rows, that have an identical measurement."""
     measured = curves.measurements
     # The sum is quick to sort, and seldom equal by chance.
     sums = measured["flux"] + measured["ra"]

@@ -61,7 +61,7 @@ class Layout:
         return {ours: name for ours, name in found.items() if name is not None}
 
     def for_band(self, band: str) -> "Layout":
-        """Give the layout of one of `each_band`."""
+        """Give the layout with `band` in place of {band} in its columns and quality rules."""
         columns: dict[str, list[Alias]] = {
             ours: [a.replace("{band}", band) if isinstance(a, str) else a for a in aliases]
             for ours, aliases in self.columns.items()
@@ -73,12 +73,12 @@ class Layout:
         return replace(self, band=band, columns=columns, quality=quality)
 
     def fits(self, table: InputTable) -> bool:
-        """Say whether a table has the layout's signature."""
+        """Say whether a table has all the `signature` columns, and a name like `named_like`."""
         named = self.signature is not None and re.search(self.named_like, table.path.name)
         return bool(named) and all(map(table.find, self.signature or ()))
 
     def require(self, table: InputTable, ours: str, what: str) -> str:
-        """Name a column that must be there."""
+        """Give the table's name for our column `ours`, or refuse a table that lacks it."""
         fix = f"name yours with `{'epoch_' * (self.holds == 'epochs')}columns={ours}=NAME`"
         return table.require(what, *self.columns.get(ours) or [ours], fix=fix)
 

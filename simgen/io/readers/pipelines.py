@@ -97,7 +97,7 @@ def _option(config: InputTable | None, name: str) -> float | None:
 
 
 def _with_inherited(rows: Rows, measured: InputTable, listed: Rows, report: ReadReport) -> Rows:
-    """Give each source that split off from another the history that they share, as TraP does."""
+    """Copy a parent's earlier measurements to each source that split off from it, as TraP does."""
     flag, parent = measured.find("is_duplicate"), measured.find("parent")
     if not (flag and parent):
         return rows

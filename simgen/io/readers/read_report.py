@@ -21,7 +21,7 @@ class ReadReport:
     flux_unit: str | None = None
 
     def open(self, table: InputTable) -> None:
-        """Count a table's rows."""
+        """Add a newly opened table's rows, commented-out rows and notes to the record."""
         self.rows_read += len(table) + table.stored.commented
         self.skipped["commented out"] += table.stored.commented
         self.notes |= dict.fromkeys(table.stored.notes)
@@ -48,7 +48,7 @@ class ReadReport:
         self.notes[text] = None
 
     def meta(self, rows_used: int) -> dict[str, Any]:
-        """Give the entries of `meta`."""
+        """Give the record as plain entries for light curves' `meta`, which `Account.of` reads."""
         return {
             "rows_read": self.rows_read,
             "rows_used": rows_used,

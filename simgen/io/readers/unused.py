@@ -52,14 +52,14 @@ def candidates(table: InputTable, layout: Layout, found: dict[str, str]) -> dict
 
 
 def may_be_ids(table: InputTable, name: str) -> bool:
-    """Say whether a column has several values, which are all words or whole numbers."""
+    """Say whether a column could hold source IDs: several values, all words or whole numbers."""
     column = table.categories(name, len(table))
     varies = column and len(column.values) > 1 and not _INSTRUMENT.match(name)
     return bool(varies) and not table.matches(name, r"-?\d*[.,]\d*[1-9]\d*(e.*)?").any()
 
 
 def require_harmless(curves: LightCurves, spare: dict[str, Coded]) -> None:
-    """Refuse a column, given for each measurement, that marks limits, scales or bands."""
+    """Refuse the catalogue if an unused column seems to give limits, masks, units or bands."""
     for name, column in spare.items():
         if problem := _problem(curves, name, column):
             raise InputError(

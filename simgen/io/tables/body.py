@@ -64,7 +64,7 @@ class Body:
         return cells.columns
 
     def _regular(self) -> pa.Table | None:
-        """Parse the rows as they stand, unless they need tidying."""
+        """Parse the rows as they stand, or give None if comments, spaces or widths need tidying."""
         if self.separator == " " or self.separator.encode() + b' "' in self.content[: 2**20]:
             return None
         try:
@@ -125,7 +125,7 @@ class Body:
         return tidy.getvalue().encode()
 
     def _uncommented(self, lines: list[str]) -> list[str]:
-        """Blank the rules and comments. Among IDs that are words, '#1' is an ID too."""
+        """Blank the rules and comments, and count rows put out of use. '#1' may be an ID."""
         marked = {row: line for row, line in enumerate(lines) if is_comment(line)}
         kept = ["" if row in marked or RULE.match(line) else line for row, line in enumerate(lines)]
         firsts = {row[0].strip() for row in cut(kept, self.separator) if row} if marked else ()
@@ -141,7 +141,7 @@ class Body:
         return kept
 
     def _by_place(self, lines: list[str]) -> list[list[str]] | None:
-        """Cut where every line has a space, if that gives each name a column of its own."""
+        """Cut fixed-width lines where all have a space; None unless each piece has one name."""
         header = NAME.sub(lambda name: "x" * len(name[0]), self.header.replace("#", " "))
         lines = [line.rstrip().expandtabs() for line in lines if line.strip()]
         used = np.zeros(max(map(len, [header, *lines])) + 1, bool)

@@ -64,7 +64,7 @@ def without_blanks(cells: pa.Array) -> pa.Array:
 
 
 def parse_numbers(cells: pa.Array, decimal_comma: bool) -> pa.Array:
-    """Read numbers with either decimal mark. `decimal_comma` says that the file has those."""
+    """Read text as floats, with a decimal point or comma, and any thousands separators."""
     if decimal_comma:
         cells = _without_thousands_points(cells)
     try:
@@ -118,7 +118,7 @@ def _ungrouped(text: pa.Array, form: str, separator: str) -> pa.Array:
 
 
 def fill_values(values: Array, below: float, above: float) -> Array:
-    """List the rows, outside a range, whose value is like -99.9, -32768 or 1e20."""
+    """List the rows under `below` or over `above` that hold the likes of -99.9, -32768 or 1e20."""
     rows = np.flatnonzero((values < below) | (values > above))
     sizes = np.abs(values.take(rows))
     near = np.flatnonzero(_NEAR_A_FILL.take(_leading_bits(sizes)))  # A sieve, for speed.

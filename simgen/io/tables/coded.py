@@ -55,12 +55,12 @@ class Coded:
 
     @classmethod
     def repeated(cls, value: str, count: int) -> "Coded":
-        """Give one ID to every row; as in a table, it is an integer if that loses nothing."""
+        """Make a column of `count` rows that all hold `value`, as an integer if it reads as one."""
         whole = value.isdecimal() and len(value) < 19 and str(int(value)) == value
         return cls(np.array([int(value) if whole else value]), np.zeros(count, np.int32))
 
     def without(self, words: Sequence[str]) -> "Coded":
-        """Give none to the rows whose value is written as one of the `words`."""
+        """Mark as missing (code -1) the rows whose value is written as one of the `words`."""
         numbers = [int(word) for word in words if word.lstrip("-").isdecimal()]
         kept = ~np.isin(self.values, words if self.values.dtype.kind == "U" else numbers)
         rank = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(self.codes.dtype)

@@ -113,7 +113,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _names(line: str, separator: str) -> list[str]:
-    """Cut a header. Above values with spaces between, it may have commas, as savetxt allows."""
+    """Cut a header into names. Where spaces part the values, commas may part the names."""
     if separator != " " or _holds_units(_cells(line, separator)):
         return _cells(line, separator)
     line = line.lstrip("# ")
@@ -122,7 +122,7 @@ def _names(line: str, separator: str) -> list[str]:
 
 
 def _separator(lines: list[str]) -> tuple[str, int]:
-    """Choose the separator that cuts the most lines equally, and give their width."""
+    """Give the separator that cuts the most lines into one number of cells, and that number."""
     filled = [line for line in lines if not RULE.match(line)]
     filled = [line for line in filled if not is_comment(line)] or filled[-1:]
 
@@ -149,7 +149,7 @@ def _separator(lines: list[str]) -> tuple[str, int]:
 
 
 def _header_row(lines: list[str], separator: str, width: int) -> int | None:
-    """Choose among the lines of words above the first line of values."""
+    """Give the header's line number: the fullest line of words above the values, or None."""
     candidates: list[int] = []
     found_values = False
     for row, line in enumerate(lines):
@@ -175,7 +175,7 @@ def _header_row(lines: list[str], separator: str, width: int) -> int | None:
 
 
 def _has_decimal_commas(rows: str, separator: str) -> bool:
-    """Look for a comma that can't be a thousands separator, or semicolons with no points."""
+    """Say whether a comma, as in 0,5, can only be decimal, or ';' parts rows with no points."""
     if separator == ",":
         return bool(re.search(f'"[-+]?{_CLEAR_COMMA}"', rows))
     clear = re.search(rf"(?<![^\s;|+-]){_CLEAR_COMMA}(?![^\s;|eE])", rows)

@@ -84,7 +84,7 @@ def from_query(path: Path, query: str) -> Stored:
 
 
 def damaged(path: Path, error: Exception) -> InputError:
-    """Describe a library's failure to read a file."""
+    """Make the error for a file that a library failed to read."""
     return InputError(f"{path} is truncated or damaged; copy or write it again. ({error})")
 
 

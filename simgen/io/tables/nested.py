@@ -21,10 +21,11 @@ _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 def unnest(
     stored: Stored, is_time: Callable[[str], object], flux: str | None, sets: list[list[str]]
 ) -> Stored:
-    """Lay out the parts that hold a light curve end to end, and repeat the columns around them.
+    """Give a row for each measurement, from the lists or records that hold a light curve.
 
-    They are the first of the `sets` that is there, or else the only list and the records like it.
-    If the rows have a time and a `flux` of their own, only parts with that field count.
+    The parts that are read are the first of `sets` that the table has, or else its only list of
+    times and the records like it. They are stacked, and the other columns are repeated. If the rows
+    have a time and a `flux` of their own, only parts with that field count.
     """
     held = {n: stored.load(stored.names.index(n)) for n in stored.nested}
     plain = [n for n in stored.names if n not in held]
@@ -65,7 +66,7 @@ def unnest(
 
 
 def _laid_out(rows: pa.Table, key: str, others: set[str]) -> pa.Table:
-    """Open the records and lists down to the path `key`, leaving out the `others` parts."""
+    """Flatten to a row for each value of the field at path `key`, without the parts in `others`."""
     while True:
         while any(map(pa.types.is_struct, rows.schema.types)):
             rows = rows.flatten()

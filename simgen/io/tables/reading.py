@@ -208,7 +208,7 @@ class InputTable:
         return Coded(values, rank.astype(np.int16)[codes])
 
     def matches(self, name: str, pattern: str) -> Array:
-        """Mark the cells that fit a pattern, in any letter case. An empty one is ''."""
+        """Mark the cells whose lower-case text matches a whole pattern. An empty cell is ''."""
         column = self.categories(name, len(self)) or Coded.repeated("", len(self))
         return np.array([re.fullmatch(pattern, word) for word in column.values], bool)[column.codes]
 
@@ -415,7 +415,7 @@ class InputTable:
 
     @contextmanager
     def _locating_errors(self, name: str) -> Iterator[None]:
-        """Say where a value that can't be read is."""
+        """Add the file, column and row to the error for a cell that can't be read."""
         try:
             yield
         except cells.CellError as error:

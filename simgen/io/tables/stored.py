@@ -76,7 +76,7 @@ def from_dataset(parts: Any) -> Stored:
 
 
 def with_schema(schema: pa.Schema, rows: int, load: Callable[[int], Column]) -> Stored:
-    """Hold columns that an Arrow schema describes."""
+    """Make a `Stored` with an Arrow schema's names and units, whose columns `load` reads."""
     nested = tuple(column.name for column in schema if pa.types.is_nested(column.type))
     return Stored(schema.names, rows, load, field_units(schema), nested=nested)
 

@@ -25,7 +25,7 @@ _ISOLATION = 3.0
 
 @lru_cache(maxsize=1)
 def snapshots_of(recipe: CampaignRecipe, run: str) -> ThroughVisibilities | InImagePlane | OnImages:
-    """Set up the making of images, once in each process for each run."""
+    """Give the maker of images for the recipe's level or `into`; cached for each `run` ID."""
     if recipe.campaign.into:
         return OnImages(recipe.campaign.into)
     return (InImagePlane if recipe.campaign.level == "image" else ThroughVisibilities)(recipe)

@@ -197,7 +197,7 @@ def campaign(
 def _resolved(
     recipe: CampaignRecipe, workers: Workers | None
 ) -> tuple[CampaignRecipe, Survey, LightCurves | None]:
-    """Tune the observation; or measure the images to inject into, which then give the epochs."""
+    """Give the recipe with defaults filled in, its survey, and with `into` those images' curves."""
     if not recipe.campaign.into:
         observation = tuned(recipe.observation, telescope_of(recipe.instrument.array))
         recipe = replace(recipe, observation=observation)

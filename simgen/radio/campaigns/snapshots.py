@@ -164,7 +164,7 @@ class InImagePlane(Simulated):
         self._share = share.astype(np.float32)
 
     def series(self, sky: Table, flux: Array, seed: int, field: int) -> Iterator[Image]:
-        """Yield each epoch's image."""
+        """Yield each epoch's image: a restoring beam for each source, plus correlated noise."""
         size, steady = self.imager.size, table.length(sky) - len(flux)
         (x, y), form = self.view.to_pixels(sky["ra"], sky["dec"]), self.view.form
         constant = np.zeros((size, size), np.float32)

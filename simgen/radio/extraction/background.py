@@ -100,7 +100,10 @@ def _cells(size: int, cell: int, stride: int) -> Array:
 
 @vector_kernel
 def _clipped(cells: Array) -> Array:
-    """Clip each row, which is sorted with its NaN last, about its median."""
+    """Give each row's median and rms, after five rounds of clipping at 3 sigma about the median.
+
+    Rows are sorted, with NaN last. One that is under a quarter full gives NaN.
+    """
     found = np.full((2, len(cells)), np.nan)
     for index, everything in enumerate(cells):
         values = everything[: np.searchsorted(everything, np.inf)]
@@ -152,7 +155,7 @@ def find_peaks(data: Array, maps: Array, threshold: float) -> tuple[Array, Array
 
 @kernel
 def _is_maximum(data: Array, x: Array, y: Array) -> Array:
-    """A pixel on the edge, or beside a blank, may be the flank of a source beyond it."""
+    """Mark the pixels that top all eight neighbours, and aren't on the edge or by a blank."""
     highest = (x > 0) & (y > 0) & (x < data.shape[1] - 1) & (y < len(data) - 1)
     for peak in np.flatnonzero(highest):
         for j in range(y[peak] - 1, y[peak] + 2):

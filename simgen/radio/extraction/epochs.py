@@ -43,9 +43,10 @@ def in_bands(epochs: Table) -> tuple[Table, Array]:
 
 
 def _group(frequency: Array, width: Array, mjd: Array) -> Array:
-    """Put each image in the nearest band of like width, and give the row of its first member.
+    """Give each image's band, as the row of that band's lowest image.
 
-    Images of one moment at different frequencies are different bands, however close.
+    Images share a band if their widths agree to a factor of 2.5, and their frequencies to 0.45 of
+    the narrower or a Doppler shift, unless they are of one moment at different frequencies.
     """
     band, taken = np.empty(len(mjd), int), dict[tuple[int, float], float]()
     firsts = np.empty(0, int)

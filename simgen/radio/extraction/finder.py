@@ -71,7 +71,7 @@ def search(image: Image, extraction: Extraction, threshold: float) -> dict[str, 
 
 
 def _halo(image: Image, sources: Array, background: Array, fits: Array) -> Array:
-    """Give the mean flux that the `fits` leave one beam's width from each source, on four sides."""
+    """Give the mean residual flux one FWHM from each source, on four sides, after all `fits`."""
     axes = np.sqrt(4 * np.log(2)) * np.linalg.inv(np.linalg.cholesky(image.form))
     x, y = (sources[:, :2] + np.r_[axes, -axes][:, np.newaxis]).reshape(-1, 2).T
     left = fit_forced(image.data, x, y, np.tile(background, 4), fits, image.forms(x, y))
@@ -91,7 +91,7 @@ def _errors(image: Image, places: Array, rms: Array) -> Array:
 
 
 def _rms_within(image: Image, maps: Array, radius: float | None) -> Array:
-    """List the rms of the cells that are searched, or else that at the middle."""
+    """List the rms of the map's cells within `radius` of the middle, or if none, the middle's."""
     shape = image.data.shape
     used = covers(image, *image.to_sky(*cell_centres(maps, shape)), radius)
     middle = np.array([shape[::-1]]).T / 2

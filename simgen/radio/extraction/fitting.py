@@ -19,7 +19,7 @@ _SWEEPS = 12
 
 
 def distinct(x: Array, y: Array, form: Array) -> Array:
-    """Mark the peaks that are not within a beam of an earlier one."""
+    """Mark the peaks that are not within about one FWHM of the beam from an earlier one."""
     keep = np.ones(len(x), bool)
     close = _tree(np.column_stack([x, y]), form).query_pairs(_RESOLVED, output_type="ndarray")
     keep[close[:, 1]] = False
@@ -29,7 +29,7 @@ def distinct(x: Array, y: Array, form: Array) -> Array:
 def fit_blind(
     data: Array, x: Array, y: Array, background: Array, floor: Array, forms: Array
 ) -> Array:
-    """Fit the place and height of each peak, to the pixels `floor` or more over `background`."""
+    """Fit each peak's x, y and height, to its core and the pixels `floor` over `background`."""
     sources = np.column_stack([x, y, data[y, x] - background]).astype(float)
     _fit_all(data, sources, (background, floor, forms), _neighbours(sources, sources, forms), True)
     return sources
@@ -38,7 +38,7 @@ def fit_blind(
 def fit_forced(
     data: Array, x: Array, y: Array, background: Array, blind: Array, forms: Array
 ) -> Array:
-    """Fit heights at fixed positions, to all pixels, beside sources that are already fitted."""
+    """Fit the beam's height at each fixed (x, y), with the `blind` sources subtracted."""
     sources = np.column_stack([x, y, np.zeros(len(x))])
     local = background, np.full(len(x), -np.inf), forms
     _fit_all(data, sources, local, _neighbours(sources, blind, forms), False)
@@ -92,7 +92,7 @@ def _fit_all(data: Array, sources: Array, local: Arrays, nearby: Arrays, free: b
 def _pixels(
     data: Array, x: float, y: float, background: float, floor: float, form: Array, others: Array
 ) -> Array:
-    """List x, y and the value that is left to fit. The beam's core counts however low it is."""
+    """List x, y and value, less background and neighbours, of core pixels and any over `floor`."""
     bottom, top, left, right = box(data.shape, x, y, form, _REACH)
     pixels, count = np.empty(((top - bottom) * (right - left), 3)), 0
     for j in range(bottom, top):
@@ -110,6 +110,7 @@ def _pixels(
 
 @kernel
 def _height(source: Array, pixels: Array, form: Array) -> float:
+    """Give the least-squares height sum(B value) / sum(B^2), for the beam B at the source."""
     overlap = norm = 0.0
     for pixel in range(len(pixels)):
         shape = np.exp(-_squared(form, pixels[pixel, 0] - source[0], pixels[pixel, 1] - source[1]))

@@ -122,7 +122,7 @@ def _by_field(paths: list[Path], measured: Callable[..., LightCurves]) -> LightC
 
 
 def describe(curves: LightCurves) -> dict[str, Any]:
-    """Count what `measure` found."""
+    """Count the images, sources, detections and forced fits in a result of `measure`."""
     forced = np.count_nonzero(curves.measurements["kind"] == FORCED)
     unused = curves.meta["left_out"]
     return {
@@ -141,7 +141,7 @@ def describe(curves: LightCurves) -> dict[str, Any]:
 
 
 def recorded(possible: LightCurves, detection: Detection) -> LightCurves:
-    """Keep what a pipeline would record of the fits that `follow` gives."""
+    """Apply the forced-fit policy and the new-source rule to the fits that `follow` gives."""
     measurements = dict(possible.measurements)
     seen = measurements.pop("seen")
     return detect(replace(possible, measurements=measurements), seen, detection)

@@ -128,7 +128,7 @@ class Image(Result):
         return moved.ra.deg, moved.dec.deg
 
     def at(self, mjd: float, data: Array) -> "Image":
-        """Give the same view of the sky at another time."""
+        """Give a copy with new pixels, whose exposure starts at `mjd`."""
         header = self.header.copy()
         header.update(time_cards(mjd, self.exposure))
         return replace(self, data=data, header=header, mjd=mjd)
@@ -143,7 +143,7 @@ class Image(Result):
 
 
 def new_image(data: Array, *view: Any, **when: Any) -> Image:
-    """Describe these pixels; the other arguments are those of `new_header`."""
+    """Make an `Image` of these pixels, with the header that `new_header` makes of the rest."""
     header = fits.PrimaryHDU(data[np.newaxis, np.newaxis]).header
     header.update(new_header(len(data), *view, **when), BUNIT="JY/BEAM")
     return _described(data, header, "the new image")

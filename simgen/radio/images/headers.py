@@ -38,7 +38,7 @@ def _text(header: fits.Header, key: str) -> str:
 
 
 def janskys(header: fits.Header, name: str) -> float:
-    """Give the pixels' unit in Jy/beam."""
+    """Give the factor that turns the pixels' BUNIT into Jy/beam; 1 if it is absent."""
     unit = _text(header, "BUNIT").replace(" ", "")
     factor = conversion(unit or "Jy", "Jy")
     if factor is None or unit.startswith("MJy"):
@@ -47,7 +47,7 @@ def janskys(header: fits.Header, name: str) -> float:
 
 
 def celestial(header: fits.Header, name: str) -> WCS:
-    """Give the first two axes, which must be RA and Dec."""
+    """Give the WCS of the first two axes, which must be RA and Dec."""
     header = header.copy()
     for key in ("CUNIT1", "CUNIT2"):
         if unit := re.match(r"deg|rad|arcmin|arcsec", _text(header, key).lower()):

@@ -32,7 +32,7 @@ def new_header(
     band: tuple[float, float],
     telescope: str,
 ) -> dict[str, Any]:
-    """Describe `size` x `size` pixels of `scale` degrees, between two frequencies in Hz."""
+    """Give the FITS cards of `size` x `size` pixels of `scale` degrees; `band` is in Hz."""
     header: dict[str, Any] = {}
     middle, frequency, width = size // 2 + 1, sum(band) / 2, band[1] - band[0]
     axes = [

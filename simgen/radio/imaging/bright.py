@@ -20,11 +20,11 @@ _CROWD = 3  # More points than this within two beams are tiling an extended sour
 
 @dataclass(frozen=True)
 class Finder:
-    """A way to image the residuals, with pixels of `scale` and a beam of `width`, in radians.
+    """A maker of dirty images in which to seek sources; `scale` and `width` are in radians.
 
-    `psf` holds the nine middle pixels of its point spread function. New sources are first
-    fitted to the baselines up to each of `cuts` wavelengths in turn, so that a coarse position
-    doesn't settle on a sidelobe of the full array.
+    `scale` is the pixel size, `width` the beam's, and `psf` the 3 x 3 middle pixels of the PSF. New
+    sources are first fitted to the baselines up to each of `cuts` wavelengths in turn, so that a
+    coarse position doesn't settle on a sidelobe of the full array.
     """
 
     image: Callable[[list[Samples]], Array]
@@ -50,7 +50,7 @@ class Wanted:
 def find_points(
     fitter: PointFitter, points: Points, left: list[Samples], finder: Finder, wanted: Wanted
 ) -> tuple[Points, list[Samples], Array]:
-    """Add the highest peaks of what the `points` have `left`, and refit, until none stands out.
+    """Add sharp peaks of over 7 rms in the residuals `left` to `points`; refit until none remains.
 
     Returns
     -------
@@ -116,7 +116,7 @@ def _peaks(image: Array, floor: float, finder: Finder) -> tuple[Array, Array, Ar
 
 
 def _sharpness_of(points: Points, image: Array, finder: Finder) -> Array:
-    """Judge fitted sources again, put back one at a time: a sidelobe can feign a sharp peak."""
+    """Give the `_sharpness` of each fitted source, added back alone to the residual `image`."""
     x, y = np.rint(points.position / [-finder.scale, finder.scale]).astype(int).T + len(image) // 2
     inside = (np.minimum(x, y) > 0) & (np.maximum(x, y) < len(image) - 1)
     patches = np.multiply.outer(points.terms[:, 0], finder.psf)
@@ -130,7 +130,7 @@ def _patches(image: Array, y: Array, x: Array) -> Array:
 
 
 def _sharpness(patches: Array, finder: Finder) -> Array:
-    """Give each patch's curvature over the PSF's, in the direction where that is greatest."""
+    """Give each patch's greatest ratio of curvature to the PSF's: 1 for a point, less if wide."""
     ratios = np.linalg.eigvals(np.linalg.solve(_curvature(finder.psf), _curvature(patches)))
     return ratios.real.max(axis=1, initial=0)
 

@@ -38,7 +38,7 @@ class Cleaned:
 
 
 def robust_rms(image: Array) -> float:
-    """Estimate the noise from the median absolute deviation of a sample of the pixels."""
+    """Give 1.4826 times the median absolute deviation of about 128 x 128 of the pixels."""
     step = max(1, len(image) // 128)
     sample = image[::step, ::step]
     return 1.4826 * float(np.median(abs(sample - np.median(sample))))
@@ -108,7 +108,7 @@ def _minor_cycle(
 
 
 def _beside(model: Array) -> Array:
-    """Mark the strips that hold a component, or a pixel next to one."""
+    """Mark the strips of eight pixels that hold a CLEAN component, or a pixel next to one."""
     size = len(model)
     y, x = np.divmod(np.flatnonzero(model != 0), size)
     mask = np.zeros((size, (size + LANES - 1) // LANES), bool)
@@ -174,7 +174,7 @@ def _subtract_all(strips: Arrays, psf: Array, y: Array, x: Array, flux: Array) -
 
 @kernel
 def _subtract(strips: Arrays, psf: Array, y: int, x: int, flux: np.float32) -> None:
-    """Take a component from the strips. Those beside the PSF meet its margin of zeros."""
+    """Subtract `flux` times the PSF, centred on (x, y), from the strips; update their peaks."""
     rows, columns, values, peaks = strips
     height, width = psf.shape
     bottom, left = y - height // 2, x - width // 2

@@ -196,7 +196,7 @@ def _simulated_beam(source: MeasurementSet) -> float | None:
 
 
 def _primary_beam(source: MeasurementSet, imaging: Imaging, frequency: float) -> tuple[Any, float]:
-    """Give the primary beam, in degrees Hz, if it is known; and then at least a guess at it."""
+    """Give the primary beam's FWHM x frequency (deg Hz) or None; then that, or else a guess."""
     known = telescope_of(source.telescope)
     beam = _simulated_beam(source) if source.provenance else known and known.beam * 1e9
     beam = imaging.primary_beam * frequency if imaging.primary_beam else beam

@@ -140,7 +140,10 @@ def _chunks(rows: Array) -> Iterator[Array]:
 
 
 def _expansion(z: Array, weight: Array) -> tuple[Array, Array]:
-    """Tabulate the coefficients, with axes (z, term), and give each sample's place in the table."""
+    """Give each sample's place in a table, and the table, with axes (z, k), of the w-term's series.
+
+    Term k is (-i)^k J_k(z) exp(i z), doubled for k > 0. The terms left out sum to under `W_ERROR`.
+    """
     if abs(z).max() > MAX_Z:
         raise InputError("the field is too wide for baselines this long; lower `size` or `scale`.")
     place = (z - z.min()) / _Z_STEP
@@ -184,7 +187,7 @@ def _spread(grid: Array, values: Array, samples: Arrays) -> None:
 
 @vector_loop
 def _unpack(grid: Array, shift: Array, rows: Array, columns: Array) -> None:
-    """Put each term of the grid, times half of `shift`, into those rows of a plane of its own."""
+    """Set columns[term, rows[j], i] to grid[j, i, term] x shift[j, i] / 2."""
     for j, row in enumerate(rows):
         for term in range(len(columns)):
             for i in range(grid.shape[1]):
@@ -220,7 +223,7 @@ def _gather(grid: Array, values: Array, samples: Arrays) -> None:
 def _weigh(
     planes: Array, image: Array, rows: Array, first: int, x: Array, untaper: Array, to_image: bool
 ) -> None:
-    """Add planes times their T_k to rows of the image, or set them to those rows times T_k."""
+    """Add planes x T_k(x) x untaper to image `rows`; or set planes to rows x T_k(x) x untaper."""
     size = len(image)
     current, previous = np.empty(size, np.float32), np.empty(size, np.float32)
     for index, row in enumerate(rows):

@@ -64,23 +64,23 @@ class Dirty:
 
     @cached_property
     def gridder(self) -> Gridder:
-        """The transform."""
+        """The Fourier transform between the merged samples and the image."""
         return Gridder(self.uvw, self.weight, self.size, self.scale)
 
     def finder(self, width: float, cuts: Sequence[float] = ()) -> Finder:
-        """Offer these images, whose beam is about `width` radians wide, for finding sources."""
+        """Give a `Finder` that searches these dirty images, for a beam `width` radians wide."""
         steps = (2 * np.pi * self.scale * np.arange(-1, 2)).tolist()
         u, v = self.uvw[:2].astype(np.float32)
         psf = [[np.cos(north * v - west * u) @ self.weight for west in steps] for north in steps]
         return Finder(self.image, np.array(psf), self.scale, width, cuts)
 
     def merged(self, blocks: list[Samples]) -> Array:
-        """Merge the data of the same blocks."""
+        """Give the weighted mean visibility of each merged sample, from the blocks' data."""
         pairs = zip(self.mergers, blocks, strict=True)
         return np.concatenate([merger.average(block.data) for merger, block in pairs])
 
     def image(self, blocks: list[Samples]) -> Array:
-        """Make the dirty image of the same blocks, whatever their data now are."""
+        """Make the dirty image of blocks that have the first ones' rows, and any data."""
         return self.gridder.to_image(self.weight * self.merged(blocks))
 
 
@@ -142,7 +142,7 @@ class Imager(Dirty):
         )
 
     def restore(self, data: list[Array], noise: float | None = None) -> Restored:
-        """Image these data of the blocks. `noise` is the rms to expect, if it is known."""
+        """Make the restored image of `data`, an array for each block, expecting an rms `noise`."""
         pairs = zip(self._weighted, data, strict=True)
         fitter = PointFitter([replace(block, data=values) for block, values in pairs])
         points, left, dirty = self._bright(fitter)
@@ -204,9 +204,10 @@ class Imager(Dirty):
         return find_points(fitter, points, left, self.finder(width), wanted)
 
     def _sharpness(self, fitter: PointFitter, position: Array) -> Array:
-        """Off axis the primary beam favours the low channels, and so broadens a point.
+        """Give the curvature of a point's peak over the PSF's, <B f^2> / (<B> <f^2>).
 
-        Beyond the image anything counts as a point, since CLEAN can't reach it.
+        B is the primary beam, which off axis favours low frequencies f, and means are over the
+        band. Beyond the image it is 0, so that anything counts as a point: CLEAN can't reach it.
         """
         n = np.sqrt(1 - (position**2).sum(axis=1, keepdims=True))
         power = primary_beam(n, (self._primary or np.inf) / fitter.frequency).clip(1e-300)

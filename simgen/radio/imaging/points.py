@@ -139,7 +139,7 @@ class PointFitter:
         return self.frequency.searchsorted(block.rows.frequency).clip(0, len(self.share) - 1)
 
     def _gradient(self, blocks: list[Samples], points: Points) -> tuple[float, Array]:
-        """Give the weighted squares, and half their downhill slope by source and parameter."""
+        """Give chi^2 = sum of w |V - model|^2, and -1/2 its gradient, as (source, parameter)."""
         directions, gradient = points.directions, np.zeros((len(points), 2 + self.basis.shape[1]))
         squares = 0.0
         for block in blocks:
@@ -159,7 +159,7 @@ class PointFitter:
         return squares, gradient
 
     def _draw(self, blocks: list[Samples], total: float, count: int) -> tuple[Array, Array, Array]:
-        """Pick by weight, as many samples from each channel; give their uvw, basis and weight."""
+        """Draw about `count` samples, evenly over the channels; give uvw, basis and weight."""
         parts, rng = [], np.random.default_rng(0)
         for block in blocks:
             channels = self._channels(block)
@@ -176,7 +176,7 @@ class PointFitter:
 
 
 def _curvature(points: Points, uvw: Array, basis: Array, weight: Array) -> Array:
-    """Give the weighted sum of the Jacobian times its conjugate."""
+    """Give the normal matrix sum of w Re(J J^H), for the model's Jacobian J at these samples."""
     directions, size = points.directions, points.position.size + points.terms.size
     normal, tilt = np.zeros((size, size)), (directions[:, :2] / directions[:, 2:])[..., np.newaxis]
     for first in range(0, len(uvw), 512):

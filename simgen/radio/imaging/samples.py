@@ -36,7 +36,7 @@ class Samples:
         return replace(self, weight=self.weight * short[:, np.newaxis])
 
     def averaged(self, radius: float, smearing: float) -> "Samples":
-        """Merge rows, but not channels, at this loss for a source `radius` radians off centre.
+        """Average rows of like UVW, so that a source `radius` radians off loses a share `smearing`.
 
         Rows without weight are dropped. Of the new rows, only the UVW has a meaning.
         """
@@ -158,13 +158,17 @@ def _sum(visibilities: Array, sign: Array, weight: Array, target: Array, count: 
 
 
 def uv_cells(uvw: Array, field: float) -> tuple[Array, Array]:
-    """Give each sample's u and v on the grid that belongs to a field this wide, in radians."""
+    """Give each sample's cell, round(u x `field`) and round(v x `field`); `field` is in radians."""
     u, v = np.rint(uvw[:2] * field).astype(np.int64)
     return u, v
 
 
 def imaging_weights(uvw: Array, weight: Array, imaging: Imaging) -> Array:
-    """Turn inverse variances into natural, uniform or Briggs weights that sum to 1."""
+    """Turn inverse variances w into imaging weights that sum to 1.
+
+    With W the sum of w in a sample's uv cell, they go as w (natural), w / W (uniform) or w / (1 + W
+    f^2) (Briggs), where f^2 = (5 x 10^-robust)^2 sum(w) / sum over cells of W^2.
+    """
     if imaging.weighting != "natural":
         assert imaging.size and imaging.scale
         u, v = uv_cells(uvw, _WEIGHT_PADDING * imaging.size * np.radians(imaging.scale / 3600))

@@ -112,7 +112,7 @@ def _spectra(found: InputTable) -> Table:
 
 
 def _noted_frequency(found: InputTable) -> float:
-    """PyBDSF gives the frequency of its fluxes in a FITS card, or else in a comment."""
+    """Give the reference frequency in a PyBDSF list's FITS card or comment, or NaN."""
     if not found.find("total_flux") or not Path(found.path).is_file():
         return np.nan
     with Path(found.path).open(encoding="latin-1") as file:
@@ -163,7 +163,7 @@ def _deconvolved(found: InputTable) -> tuple[Array, Array, Array]:
 
 
 def _histories(found: InputTable, flux: Array, families: Mapping[str, Family]) -> Table:
-    """Read the sources that vary. The rest have no `family`."""
+    """Read the `family`, levels and parameters of sources that vary; the others' family is ''."""
     if (name := found.find("family")) is None:
         return {}
     family = found.text(name)

@@ -20,7 +20,7 @@ _LOFAR_FREQUENCY, _LOFAR_SUBBAND = 156e6, 195312.5
 
 @dataclass(frozen=True)
 class Band:
-    """A receiver, as arrays.toml describes it."""
+    """A receiver's SEFD (Jy) at the frequencies `mhz`, and its usual `centre` and `width` (MHz)."""
 
     mhz: list[float]
     sefd: list[float]
@@ -34,7 +34,7 @@ class Band:
 
 @dataclass(frozen=True)
 class Telescope:
-    """What the configurations of an array share, as arrays.toml describes it."""
+    """A telescope's site, dish diameter (m), primary beam (FWHM in degrees at 1 GHz) and bands."""
 
     name: str
     site: tuple[float, float]

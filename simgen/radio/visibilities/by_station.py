@@ -13,7 +13,7 @@ _FEWEST_BASELINES, _FEWEST_TERMS = 10, 20_000
 
 
 def add_by_station(total: Array, rows: Rows, directions: Array, flux: Array) -> bool:
-    """Do as `add_sources` does for constant points, if that suits these rows; say whether it did.
+    """Add constant points' visibilities to `total`, if that is quick and exact here; say if it did.
 
     Where each baseline is the difference of two stations' positions, so is its phase. With P the
     phasors of each station and source, the visibilities of one time are conj(P) diag(flux) P^T.

@@ -13,7 +13,7 @@ ROWS = 256  # These, for a run of channels, stay in the fastest cache.
 def add_sources(
     total: Array, rows: Rows, directions: Array, flux: Array, shapes: Arrays | None = None
 ) -> None:
-    """Add sources at rows of l, m, n, whose `flux` has axes (source, channel), to `total`.
+    """Add flux x exp(2 pi i (u l + v m + w (n - 1))) to `total`, for sources at rows of l, m, n.
 
     `shapes` holds their `extents`, their levels at each moment, and each row's moment. Without
     it they are constant points.
@@ -31,7 +31,7 @@ def add_sources(
 
 @vector_kernel
 def _add(total: Array, uvw: Array, wavenumber: Array, run: int, sources: Arrays) -> None:
-    """From one channel to the next, a source's phasor is turned by a product and not recomputed."""
+    """Do the sum of `add_sources`, turning each phasor from channel to channel by one product."""
     offsets, flux, axes, level, moment = sources
     sums, work = np.empty((run, 2, ROWS), np.float32), np.zeros((6, ROWS), np.float32)
     x, y, step_x, step_y, width, gain = work[0], work[1], work[2], work[3], work[4], work[5]
@@ -107,7 +107,7 @@ _SINE = tuple(np.float32((-1) ** k / _FACTORIALS[2 * k + 1]) for k in range(6, -
 
 @vector_kernel
 def _phasor(turns: float) -> tuple[np.float32, np.float32]:
-    """Give the cosine and sine through the half angle. Unlike the library's, this vectorises."""
+    """Give cos and sin of 2 pi `turns`, by Taylor series that, unlike the library's, vectorise."""
     half = np.float32(turns - np.rint(turns)) * np.float32(np.pi)
     cosine = sine = np.float32(0)
     for order in range(len(_SINE)):

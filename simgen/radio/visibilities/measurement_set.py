@@ -64,7 +64,7 @@ def try_room(folder: PathLike, size: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Some rows of a set, the `kinds` of their correlations, and the set's `halved` columns."""
+    """Rows of a set, their correlations' `kinds`, and the `halved` columns, where I = XX + YY."""
 
     table: Any
     rows: Rows

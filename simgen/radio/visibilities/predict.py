@@ -78,7 +78,7 @@ def unit_noise(rng: np.random.Generator, *shape: int) -> Array:
 
 
 def draw_gains(rng: np.random.Generator, instrument: Instrument, stations: int) -> Array | None:
-    """Draw a complex gain for each station, or give None where they have no errors."""
+    """Draw each station's gain exp(a + i p), with Gaussian a and p; None if both errors are 0."""
     if not (instrument.amplitude_error or instrument.phase_error):
         return None
     amplitude = rng.normal(0, instrument.amplitude_error, stations)

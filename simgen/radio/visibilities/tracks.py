@@ -50,7 +50,7 @@ class Rows:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Track:
-    """An observation that is laid out but has no data.
+    """The times, baselines and channels of a planned observation, without its data.
 
     `elevation` is its lowest, in degrees. A `delay`, in seconds, is added to the times that it
     reports and leaves its baselines as they are.

@@ -22,7 +22,7 @@ _DARK = 1e-6  # Of a source's peak: the accuracy of the prediction.
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Refuses a sky that belongs to none of the fields, and predicts it for those that it does.
+    """A sky model as one observation's fields see it. One that is far from them all is refused.
 
     `beam` is the primary beam's FWHM times the frequency, in degrees Hz; `frequency` is the
     central one; and `start`, in MJD seconds, is the time from which variable sources count.
@@ -55,7 +55,7 @@ class View:
         return predict(sky, rows, self.beam, self._levels)
 
     def summary(self, notes: Sequence[str] = ()) -> dict[str, Any]:
-        """Give the primary beam, and note any fields without sources and variables left dark."""
+        """Give the primary beam's FWHM, and notes on empty fields and always dark variables."""
         far = sum(not self._sees(centre) for centre in self.centres)
         note = f"{far} of the fields got no sources: none is within {self._reach:.3g} degrees."
         notes = [*notes, note] if far else list(notes)

@@ -55,13 +55,13 @@ def described_by(
 
 
 def listed(names: Sequence[str], total: int = 0) -> str:
-    """Name the first few, and count the rest, of `total` if that is more than are given."""
+    """Join the first five names with commas, and add 'and N more' for the rest of `total`."""
     rest = max(total, len(names)) - _NAMED
     return ", ".join(names[:_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 class Labels:
-    """A table of labels, which `attach` uses up and `finish` checks for what is left over."""
+    """A user's table of labels: `attach` pairs rows with stamps, and `finish` refuses spares."""
 
     def __init__(self, path: str, date_order: str) -> None:
         given = read_table(path, bare="label")

@@ -24,7 +24,7 @@ def centred(images: Array) -> Array:
 
 
 def window(image: Array, x: int, y: int) -> Array:
-    """Copy `SIZE` pixels each way about one of an image, or of a stack, with NaN past its edges."""
+    """Copy the 31 x 31 pixels centred on (x, y) of an image or a stack, with NaN past its edges."""
     out = np.full((*image.shape[:-2], SIZE, SIZE), np.nan, np.float32)
     (from_y, to_y), (from_x, to_x) = map(_overlap, image.shape[-2:], (y, x))
     with np.errstate(over="ignore"):

@@ -155,7 +155,7 @@ def _add_star(scene: Scene, snr: float) -> None:
 
 
 def _error(scene: Scene, snr: float, most: float) -> float:
-    """Draw a fractional error that is large enough to show above a source's own noise."""
+    """Draw a fractional error of k sqrt(1 + snr / 30) / snr, k from 8 to 60, and at most `most`."""
     return min(scene.dice.scale(8, 60) * math.sqrt(1 + snr / 30) / snr, most)
 
 

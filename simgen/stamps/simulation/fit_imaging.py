@@ -99,7 +99,7 @@ def measure(stamps: Stamps) -> Table:
 
 
 def _standardised(images: Array) -> tuple[Array, Array]:
-    """Give images less their sky and over their noise, with 0 for NaN, and that noise."""
+    """Give (image - median) / sigma with 0 for NaN, and sigma = median - 16th percentile."""
     flat = images.reshape(-1, SIZE**2)
     ranked, known = np.sort(flat), np.count_nonzero(flat == flat, axis=1)
     # Sources spoil only the upper half of the pixels.

@@ -32,7 +32,7 @@ POINT = Shape()
 
 
 class Psf(NamedTuple):
-    """A Moffat profile. `beta` is a multiple of 1/2, from 1.5 to 7.5."""
+    """A PSF of the form (1 + r^2 / alpha^2)^-beta. `beta` is a multiple of 1/2, from 1.5 to 7.5."""
 
     shape: Shape
     beta: float = 3.0
@@ -75,7 +75,7 @@ def _moffat(size: int, sources: Array, pxx: float, pxy: float, pyy: float, halve
 
 @vector_kernel
 def correlate(image: Array, weights: Array) -> Array:
-    """Give the weighted sum about each pixel. The image's edges wrap round."""
+    """Correlate a square image with a small square of `weights`. The image's edges wrap round."""
     size, reach = len(image), len(weights) // 2
     margin = reach * (size + 1)
     flat = image.ravel()

@@ -32,25 +32,25 @@ _HIGH_PASS = np.outer([-0.41, 0.82, -0.41], [-0.41, 0.82, -0.41])
 
 
 class Dice:
-    """The random draws that scenes are made of."""
+    """A random generator, with the single draws from which simulated scenes are built."""
 
     def __init__(self, rng: np.random.Generator) -> None:
         self.rng = rng
 
     def between(self, low: float, high: float) -> float:
-        """Draw uniformly."""
+        """Draw a number uniformly between `low` and `high`."""
         return low + (high - low) * self.rng.random()
 
     def scale(self, low: float, high: float) -> float:
-        """Draw uniformly in the logarithm."""
+        """Draw a number between `low` and `high`, uniformly in its logarithm."""
         return low * (high / low) ** self.rng.random()
 
     def normal(self, sigma: float) -> float:
-        """Draw about zero."""
+        """Draw a Gaussian number of mean 0 and standard deviation `sigma`."""
         return sigma * self.rng.standard_normal()
 
     def chance(self, probability: float) -> bool:
-        """Draw true or false."""
+        """Give True with this `probability`."""
         return self.rng.random() < probability
 
     def sign(self) -> int:
@@ -58,17 +58,17 @@ class Dice:
         return 1 if self.chance(0.5) else -1
 
     def place(self, radius: float) -> tuple[float, float]:
-        """Draw x and y on a circle."""
+        """Draw x and y at a distance `radius` from the middle, in a random direction."""
         angle = self.between(0, math.tau)
         return radius * math.cos(angle), radius * math.sin(angle)
 
     def shape(self, fwhm: float, most_elongated: float) -> Shape:
-        """Draw an ellipse of a given mean width."""
+        """Draw an ellipse of geometric mean `fwhm`, with an axis ratio up to `most_elongated`."""
         stretch = most_elongated ** (self.rng.random() ** 2 / 2)
         return Shape.ellipse(fwhm * stretch, fwhm / stretch, self.between(0, math.pi))
 
     def psf(self, fwhm: float) -> Psf:
-        """Draw a night's PSF."""
+        """Draw a Moffat PSF of this FWHM, an axis ratio up to 1.3, and beta from 2.5 to 4.5."""
         return Psf(self.shape(fwhm, 1.3), round(self.between(5, 9)) / 2)
 
     def noise(self) -> Array:
@@ -77,7 +77,7 @@ class Dice:
 
 
 def point_source_noise(fwhm: float, sky: float) -> float:
-    """Give the flux, in electrons, of a faint star with a signal-to-noise ratio of about 1."""
+    """Give 1.9 FWHM sqrt(`sky` variance): the flux of a faint star with a signal-to-noise of 1."""
     return 1.9 * fwhm * math.sqrt(sky)
 
 
@@ -161,7 +161,7 @@ class Scene:
         return moffat(CANVAS, np.array([(x, y, flux, *shape)]), self.psf)
 
     def beyond(self, distance: float) -> Array:
-        """Mark the pixels past an edge that runs along the rows or the columns."""
+        """Mark the pixels over `distance` from the middle, on one of the four sides at random."""
         return self.dice.sign() * (X if self.dice.chance(0.5) else Y) > distance
 
     def mask_box(self, x: float, y: float, half: float) -> None:
@@ -199,7 +199,7 @@ class Scene:
         return images, light + site.depth**2 * (glow + _TYPICAL_SKY)
 
     def _kernel(self) -> Array:
-        """Give what is left of the matching kernel: ideally one pixel of weight 1."""
+        """Draw the matching kernel's error: a middle weight of 1 + `gain`, and `lumps` of sum 0."""
         step = max(round(self.fwhm / 2.2), 1)
         weights = np.zeros((4 * step + 1, 4 * step + 1))
         scattered = self.dice.rng.standard_normal((5, 5)) * (self.lumps / 2)

@@ -163,7 +163,7 @@ def _block(imaging: Imaging, seed: int, task: tuple[str, int, int]) -> Block:
 
 
 def _detections(dice: Dice, imaging: Imaging, real: bool) -> Iterator[Detected]:
-    """Yield detections without end, object by object, each with the number of its `first`."""
+    """Yield real or bogus detections without end; `first` is the number of its object's first."""
     shares: dict[Any, float] = TRANSIENTS if real else ARTEFACTS
     if not real and (odds := imaging.lookalikes / (1 - imaging.lookalikes)):
         shares = shares | {kind: share * odds for kind, share in LOOKALIKES.items()}

@@ -25,7 +25,7 @@ class Transient(NamedTuple):
 
 
 def draw_snr(dice: Dice, imaging: Imaging) -> float:
-    """Draw an object's highest signal-to-noise ratio. Most objects are faint."""
+    """Draw an object's highest signal-to-noise s, with dN/ds ~ s^-1.7 within `imaging.snr`."""
     low, high = imaging.snr
     return power_law(dice.rng, _COUNTS_SLOPE, low, high, 1).item()
 
