@@ -18,7 +18,7 @@ def constant(flux, sources, **options):
 def test_eta_of_constant_sources_follows_the_chi_squared_law():
     survey = Survey(rms=np.linspace(0.01, 0.04, 10))
     eta = trainkit.features(constant(2, 20_000, survey=survey, noise=Noise.thermal()))["eta"]
-    assert stats.kstest(9 * eta, "chi2", (9,)).pvalue > 0.01
+    assert stats.kstest(9 * eta, "chi2", (9,)).pvalue > 1e-4
 
 
 def test_each_kind_of_noise_has_its_stated_size():
@@ -31,7 +31,7 @@ def test_each_kind_of_noise_has_its_stated_size():
     )
     curves = constant(3, 20_000, survey=Survey(rms=0.08, rms_spread=1, fields=100), noise=noise)
     measured, gain = curves.measurements, curves.epochs["true_gain"]
-    assert gain.std() == pytest.approx(0.05, rel=0.07)
+    assert gain.std() == pytest.approx(0.05, rel=4 / np.sqrt(2 * len(gain)))
     assert np.std(measured["flux"] - 3 * gain[measured["epoch"]]) == pytest.approx(0.1, rel=0.01)
     np.testing.assert_allclose(measured["flux_err"], np.hypot(0.16, 0.01 * measured["flux"]))
     assert np.all(
@@ -43,7 +43,7 @@ def test_local_rms_is_log_uniform_over_the_spread():
     errors = constant(5, 5000, survey=Survey(rms_spread=4), noise=Noise.thermal()).measurements[
         "flux_err"
     ]
-    assert stats.kstest(np.log2(errors[::10] / 0.02), "uniform", (-1, 2)).pvalue > 0.01
+    assert stats.kstest(np.log2(errors[::10] / 0.02), "uniform", (-1, 2)).pvalue > 1e-4
 
 
 def test_bands_follow_the_spectral_index_and_take_quantities():

@@ -35,7 +35,7 @@ def test_signal_to_noise_follows_the_five_sigma_formula(mag):
     x, gamma = 10 ** (0.4 * (mag - np.array([24.5, 22]))), np.array([0.039, 0.038])
     error = flux * np.sqrt((0.04 - gamma) * x + gamma * x**2)
     np.testing.assert_allclose(rows["flux_err"].mean(), error, rtol=1e-9)
-    np.testing.assert_allclose(rows["flux"].std(), error, rtol=0.03)
+    np.testing.assert_allclose(rows["flux"].std(), error, rtol=4 / np.sqrt(2 * 4000))
 
 
 def test_a_visit_table_gives_the_visits_of_one_place(tmp_path):

@@ -61,7 +61,8 @@ def test_light_curves_follow_the_truth(level, tmp_path, monkeypatch):
     assert abs(errors(tmp_path / "variables.h5")).max() < 0.08
     stable = errors(tmp_path / "stable.h5")
     assert abs(np.median(stable)) < 0.012
-    assert np.sqrt(stable.var(axis=1, ddof=1).mean()) == pytest.approx(0.021, rel=0.25)
+    scatter, freedom = np.sqrt(stable.var(axis=1, ddof=1).mean()), stable.size - len(stable)
+    assert scatter == pytest.approx(0.021, rel=4 / np.sqrt(2 * freedom))
 
 
 def test_image_plane_noise_is_correlated_like_gridded_noise():

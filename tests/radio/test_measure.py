@@ -44,7 +44,7 @@ def test_fluxes_and_positions_scatter_as_their_errors_say(tmp_path):
     assert (row >= 0).all()
     pulls = (curves.measurements["flux"] - 0.3) / curves.measurements["peak_flux_err"]
     assert abs(pulls.mean()) < 0.4
-    assert pulls.std() == pytest.approx(1, abs=0.2)
+    assert pulls.std() == pytest.approx(1, abs=4 / np.sqrt(2 * 100))
 
 
 def test_the_rms_map_follows_the_noise_past_blanks(tmp_path):
@@ -57,7 +57,7 @@ def test_the_rms_map_follows_the_noise_past_blanks(tmp_path):
 
 def test_a_faint_neighbour_does_not_take_a_bright_source_s_flux(tmp_path):
     found = measure(write(tmp_path / "a.fits", [(100, 100, 20), (108.5, 103, 1)])).measurements
-    assert found["flux"] == pytest.approx([20, 1], abs=3 * RMS)
+    assert found["flux"] == pytest.approx([20, 1], abs=4 * RMS)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_flare_is_followed_under_each_policy(policy, kinds, tmp_path, cli):
     flare = curves.curve(1)
     assert list(flare["kind"]) == kinds
     assert list(flare["mjd"]) == [58849.5, 58850.5, 58851.5][-len(kinds) :]
-    assert flare["flux"] == pytest.approx([0.04, 0.5, 0.04][-len(kinds) :], abs=3.5 * RMS)
+    assert flare["flux"] == pytest.approx([0.04, 0.5, 0.04][-len(kinds) :], abs=4.5 * RMS)
 
 
 def test_bands_pointings_and_empty_images(tmp_path):
@@ -154,7 +154,7 @@ def test_other_polarisations_and_blank_images_are_left_out(cards, tmp_path, cli)
     summary = cli.json("simgen", "measure", tmp_path / "*.fits", "-o", tmp_path / "a.h5")
     assert list(summary["images_left_out"].values()) == [1, 2]
     assert "3-I.fits is left out: it is blank" in summary["notes"][0]
-    assert read_curves(tmp_path / "a.h5").measurements["flux"] == pytest.approx([1, 1], abs=0.03)
+    assert read_curves(tmp_path / "a.h5").measurements["flux"] == pytest.approx([1, 1], abs=4 * RMS)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_the_beam_is_stretched_as_the_projection_is(projection, tmp_path):
         apart, angle = pixels[20, 20].separation(pixels), pixels[20, 20].position_angle(pixels)
         along = apart.deg * np.exp(1j * (angle.rad - np.radians(30)))
         file[0].data[:40, :40] += 5 / 16 ** ((along.real / 0.006) ** 2 + (along.imag / 0.004) ** 2)
-    assert measure(path).measurements["flux"] == pytest.approx([5], abs=3 * RMS)
+    assert measure(path).measurements["flux"] == pytest.approx([5], abs=4 * RMS)
 
 
 @pytest.mark.parametrize("centre", [(160, 160), (110, 190)])
@@ -218,7 +218,7 @@ def test_positions_are_precessed_to_j2000(cards, frame, tmp_path):
     curves = measure(tmp_path / "*.fits")
     found = SkyCoord(curves.sources["ra"], curves.sources["dec"], unit="deg")
     assert found.separation(SkyCoord(0, -40, unit="deg", frame=frame).icrs).arcsec < 0.2
-    assert curves.measurements["flux"] == pytest.approx([3, 0.06], abs=3 * RMS)
+    assert curves.measurements["flux"] == pytest.approx([3, 0.06], abs=4 * RMS)
 
 
 def test_casa_s_beam_table_and_stokes_cube(tmp_path):

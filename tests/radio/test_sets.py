@@ -79,7 +79,8 @@ def test_noise_follows_the_radiometer_equation_and_is_independent(tmp_path, colu
         rows, expected = core[one] * 1 + core[two] == cores, np.sqrt(sefds / (2 * 195312.5 * 10))
         for part in (data[rows].real, data[rows].imag):
             print(cores, part.std() / expected)
-            assert part.std(axis=(0, 1)) == pytest.approx([expected] * 4, rel=0.025)
+            within = 4.5 / np.sqrt(2 * part[..., 0].size) + 1e-3  # The SEFDs are rounded.
+            assert part.std(axis=(0, 1)) == pytest.approx([expected] * 4, rel=within)
             assert abs(part.mean()) < 4 * expected / np.sqrt(part.size)
         assert sigma[rows] == pytest.approx(expected, rel=0.001)
     np.testing.assert_allclose(weight, sigma**-2, rtol=1e-5)

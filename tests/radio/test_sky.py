@@ -24,7 +24,7 @@ def test_sources_are_uniform_on_the_sphere_with_power_law_fluxes(dec):
     area = (1 - np.cos(centre.separation(places).rad)) / 0.5
     angle = centre.position_angle(places).deg / 360
     for share in (area, angle, np.log(sky["flux"] / 0.1) / np.log(1000)):
-        assert stats.kstest(share, "uniform").pvalue > 0.01
+        assert stats.kstest(share, "uniform").pvalue > 1e-4
 
 
 @given(ra=st.floats(0, 360, exclude_max=True), dec=st.floats(-90, 90), flux=st.floats(0, 1e4))

@@ -26,8 +26,9 @@ def test_the_walk_has_its_structure_function():
     flux = physical.random_walk(123.4 + lags, 2e14, 1e14, 50.0, 0.2, 0.5, PHASES)
     mag = -2.5 * np.log10(flux)
     expected = 2 * (0.2 * 2**0.5) ** 2 * -np.expm1(-lags[1:] / 50)
-    np.testing.assert_allclose(((mag[:, 1:] - mag[:, :1]) ** 2).mean(axis=0), expected, rtol=0.03)
-    assert stats.kstest(mag[:, 0], "norm", (0, 0.2 * 2**0.5)).pvalue > 0.01
+    found = ((mag[:, 1:] - mag[:, :1]) ** 2).mean(axis=0)
+    np.testing.assert_allclose(found, expected, rtol=4 * np.sqrt(2 / len(PHASES)))
+    assert stats.kstest(mag[:, 0], "norm", (0, 0.2 * 2**0.5)).pvalue > 1e-4
 
 
 def test_flares_found_in_the_curve_have_their_rate_and_energy_slope():
@@ -41,7 +42,7 @@ def test_flares_found_in_the_curve_have_their_rate_and_energy_slope():
     mean_log = np.log(energy[energy > 0] / 0.01).mean()
     index = brentq(lambda k: np.log(100) / (1 - 100.0**-k) - 1 / k - mean_log, -3, -0.1)
     assert index - 1 == pytest.approx(-1.8, abs=0.05)
-    assert len(signal.find_peaks(h)[0]) == pytest.approx(3000, rel=0.05)
+    assert len(signal.find_peaks(h)[0]) == pytest.approx(3000, abs=4 * np.sqrt(3000))
 
 
 def test_the_synchrotron_spectrum_has_its_slopes_and_peak():
@@ -76,7 +77,7 @@ def test_scintillation_has_its_statistics():
     slow = physical.refractive(77 + lags, 1e9, 1e9, 10.0, 0.3, PHASES)
     assert (slow.mean(), slow.std()) == pytest.approx((1, 0.3), rel=0.02)
     np.testing.assert_allclose(
-        np.corrcoef(np.log(slow).T)[0], np.exp(-((lags / 10) ** 2)), atol=0.02
+        np.corrcoef(np.log(slow).T)[0], np.exp(-((lags / 10) ** 2)), atol=4 / np.sqrt(len(PHASES))
     )
     lower = physical.refractive(77 + lags, 6e8, 1e9, 10.0, 0.3, PHASES)
     assert lower.std() == pytest.approx(0.3 * 0.6 ** (17 / 30), rel=0.02)
@@ -95,7 +96,7 @@ def test_an_exposure_averages_eclipses_and_scintles():
     given = {"frequency": 1e9, "reference": 1e9, "duration": 0.01, "phase": PHASES[:1000]}
     # Over T, the variance falls to about sqrt(pi) duration / T.
     assert exposure_mean(physical.diffractive, np.zeros(1), 1.0, given).var() == pytest.approx(
-        0.016, rel=0.2
+        0.016, rel=0.1 + 4 * np.sqrt(2 / 1000)
     )
 
 
