@@ -58,8 +58,10 @@ def periodic(series: Series) -> Table:
     points, time, offsets = series.sources["points"], series.time, series.offsets
     span = np.zeros(len(points))
     span[points > 0] = time[offsets[1:][points > 0] - 1] - time[offsets[:-1][points > 0]]
-    # Under the null the scatter says nothing of the period, so it may decide how hard to look.
-    most = 4 * points * np.where(series.sources["scatter"] > _RESTLESS, points, 1)
+    # Under the null the scatter says nothing of the period, so it may decide how hard to look. A
+    # sinusoid that explains a scatter s has the chance s^(3 - points), which must beat the tries.
+    least = np.maximum(_RESTLESS, (4.0 * points**2) ** (1 / (points - 3).clip(1)))
+    most = 4 * points * np.where(series.sources["scatter"] > least, points, 1)
     cycles = np.minimum(np.maximum(span / series.settings.min_period, points), most)
     best = best_periods(time, series.once(clipped), series.sigma, offsets, cycles)
     with np.errstate(invalid="ignore", divide="ignore"):
