@@ -1,6 +1,12 @@
-"""A search of a survey in Parquet parts: its cost, its memory, and its gain from a second core."""
+"""A search of a survey in Parquet parts: its cost, its memory, and its gain from a second core.
 
+If `EARLIER_TRAINKIT` names the `trainkit` program of another install, that is timed beside it.
+"""
+
+import os
+import runpy
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from harness import Result, process
 
+SURVEYS = Path(__file__).resolve().parents[1] / "tests" / "searching" / "conftest.py"
 EPOCHS, IN_A_FIELD = 30, 10_000
 
 
@@ -36,26 +43,39 @@ def survey(folder, sources, one_field=False, own_times=False):
 
 
 def run(size):
-    sources = 10**6 if size == "large" else 10**5
+    sources, few = (10**6, 2400) if size == "large" else (10**5, 600)
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
 
-        def cost(command, folder, output, jobs=1):
-            options = "-o", work / output, "--overwrite", "--jobs", jobs
-            return process("trainkit", command, folder, *options)
+        def cost(command, given, jobs=1, program="trainkit"):
+            output = work / {"search": "out", "features": "features.parquet"}[command]
+            return process(program, command, given, "-o", output, "--overwrite", "--jobs", jobs)
 
-        def features(folder):
-            return "`trainkit features`", cost("features", folder, "features.parquet")
-
-        tenth = survey(work / "tenth", sources // 10)
-        cost("search", tenth, "out")  # It may have to compile.
-        fields, case = survey(work / "fields", sources), f"`trainkit search`, {sources:,} sources"
-        one, two = (cost("search", fields, "out", jobs) for jobs in (1, 2))
-        yield Result(case, one, "a tenth of them", cost("search", tenth, "out"))
-        yield Result(case, one, *features(fields), f"{one.wall / two.wall:.2f}x on two cores")
+        for epochs in (300, 3000):
+            made_up = runpy.run_path(SURVEYS)["made_up_survey"]
+            rows = made_up(1, 0.03, sources=few, epochs=epochs, fields=1)[0]
+            rows.to_parquet(work / f"{epochs}.parquet")
+        tenth, fields = survey(work / "tenth", sources // 10), survey(work / "fields", sources)
+        many, features = f"{sources:,} sources", "`trainkit features`"
+        programs = {"`trainkit search`": "trainkit"}
+        if earlier := os.environ.get("EARLIER_TRAINKIT"):
+            programs["the earlier search"] = earlier
+        for name, program in programs.items():
+            search, floor = (partial(cost, job, program=program) for job in ("search", "features"))
+            for given in (tenth, work / "300.parquet"):  # They may have to compile.
+                search(given), floor(given)
+            long, short = (search(work / f"{epochs}.parquet") for epochs in (3000, 300))
+            yield Result(f"{name}, {few:,} sources of 3,000 epochs", long, "300 epochs", short)
+            yield Result(f"{name}, {many}", search(fields), features, floor(fields))
+        case = f"`trainkit search`, {many}"
+        one, two = (cost("search", fields, jobs) for jobs in (1, 2))
+        gain = f"{one.wall / two.wall:.2f}x on two cores"
+        yield Result(case, one, "a tenth of them", cost("search", tenth), gain)
         for name, options in {
             "one shuffled field": {"one_field": True},
             "each with its own times": {"own_times": True},
         }.items():
             folder = survey(work / name, sources, **options)
-            yield Result(f"{case}, {name}", cost("search", folder, "out"), *features(folder))
+            yield Result(
+                f"{case}, {name}", cost("search", folder), features, cost("features", folder)
+            )

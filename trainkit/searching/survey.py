@@ -68,7 +68,7 @@ def run_search(
     sample.clear()
     needed = {*DESCRIBED_BY, "steady", *(f"{name}_sigma" for name in searcher.weights)}
     measured = ({n: c for n, c in rows.items() if n in needed} for rows in _sources(blocks))
-    searcher = searcher.with_nulls(_stacked(measured, blocks))
+    searcher = searcher.with_nulls(_stacked(measured, sum(map(len, catalogues))))
     sources = named(tested_sources(searcher, blocks, workers), catalogues, names)
     ranking = Ranking.fit(sources["p_value"])
     searcher = replace(searcher, ranking=ranking)
@@ -105,8 +105,9 @@ def examine(searcher: Searcher, task: Unread | tuple[Batch, Table]) -> Block:
 
 def tested_sources(searcher: Searcher, blocks: Sequence[Block], workers: Workers | None) -> Table:
     """Give every source its p-value, and the number of its `batch`."""
-    sources = _stacked(parallel_map(searcher.test, _sources(blocks), locally(workers)), blocks)
-    return sources | {"batch": np.repeat(np.arange(len(blocks), dtype=np.int32), _counts(blocks))}
+    counts = [len(rows["row"]) for rows in _sources(blocks)]
+    sources = _stacked(parallel_map(searcher.test, _sources(blocks), locally(workers)), sum(counts))
+    return sources | {"batch": np.repeat(np.arange(len(blocks), dtype=np.int32), counts)}
 
 
 def compare(searcher: Searcher, sources: Table, blocks: Sequence[Block]) -> Table:
@@ -136,13 +137,9 @@ def _sources(blocks: Sequence[Block]) -> Iterator[Table]:
     return (part_of(block, "sources") for block in blocks)
 
 
-def _counts(blocks: Sequence[Block]) -> list[int]:
-    return [len(block["sources/row"]) for block in blocks]
-
-
-def _stacked(tables: Iterable[Table], blocks: Sequence[Block]) -> Table:
+def _stacked(tables: Iterable[Table], most_rows: int) -> Table:
     """Stack a table for each batch, without holding the result twice."""
-    stack = table.Stack(sum(_counts(blocks)))
+    stack = table.Stack(most_rows)
     for rows in tables:
         stack.append(rows)
     return stack.table
