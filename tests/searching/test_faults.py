@@ -6,6 +6,7 @@ import pytest
 
 import trainkit
 from simgen import InputError
+from trainkit.searching.instrument.patches import find_patches
 
 QUICK = trainkit.Search(injections=0)
 
@@ -77,6 +78,17 @@ def test_an_image_is_counted_once_however_many_patches_it_has(plain, monkeypatch
     found = trainkit.search(survey.rows(), QUICK)
     assert found.summary()["epochs_rejected"] == 1
     assert found.warnings[0].startswith("1 of 30 images")
+
+
+@pytest.mark.parametrize("placed", [True, False])
+def test_long_curves_make_smaller_patches_that_keep_enough_sources(placed):
+    ra, dec = np.random.default_rng(1).uniform(1, 2, (2, 2400))
+    sources = {"ra": ra, "dec": dec} if placed else {}
+    for points, size in {400: 2400, 800: 1200, 3000: 300, 10**5: 300}.items():
+        patch = find_patches(sources, np.full(2400, points))[0]
+        assert set(np.bincount(patch)) == {size}
+    # A table that is sorted by flux must not give one patch all the bright sources.
+    assert len(set(patch[:100])) == 8
 
 
 def test_a_least_amplitude_keeps_what_surely_changes_by_more_with_its_flags(plain):

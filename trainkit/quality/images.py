@@ -73,12 +73,11 @@ class Calibration:
         scatter /= np.fmax(group_medians(scatter, self.pointing), 1)[self.pointing]
         ragged = scatter > quality.max_scatter
         shared, vanished = self._shared(solved, off, ragged)
-        fitted = {"gain": gain, "gain_err": self.gains.gain_err * np.maximum(scatter, 1)}
+        error = self.gains.gain_err * np.maximum(scatter, 1)
+        fitted = {"gain": gain, "gain_err": error, "scatter": scatter}
         found: Table = {name: epochs[name] for name in ("field", "band", "mjd") if name in epochs}
         found |= {"references": count}
-        found |= {
-            n: np.where(shared, np.nan, c) for n, c in (fitted | {"scatter": scatter}).items()
-        }
+        found |= {name: np.where(shared, np.nan, column) for name, column in fitted.items()}
         found |= {"shared": shared} | _noise_and_beams(self.curves)
         faults = {"flux scale": off & ~shared | vanished, "sources scatter": ragged & ~shared}
         if quality.image_sigma is not None:
@@ -127,6 +126,7 @@ class Calibration:
 
         vanished = solved & (_means(points["ratio"] > 1 / limit, epoch, len(solved)) < _FEW)
         vanished &= ~often(off | vanished)
+        # Only where half of the references rise so far can their median do so.
         risen = (_means(points["ratio"] > limit, epoch, len(solved)) >= 1 / 2)[epoch]
         ratio, image = np.log(points["ratio"][risen].clip(1e-3)), epoch[risen]
         typical = group_medians(ratio, image, len(solved))
@@ -163,9 +163,8 @@ def _noise_and_beams(curves: LightCurves) -> Table:
     epochs, rms = curves.epochs, image_rms(curves)
     # Within a band, the theoretical noise differs only by the root of the exposure.
     exposure = epochs.get("exposure", np.zeros(1))
-    over_theory = np.where(rms > 0, rms, np.nan) * (
-        np.sqrt(exposure) if (exposure > 0).all() else 1
-    )
+    root = np.sqrt(exposure) if (exposure > 0).all() else 1
+    over_theory = np.where(rms > 0, rms, np.nan) * root
     band, sigma = table.factorise(epochs.get("band", np.zeros(len(rms))))[1], np.empty(len(rms))
     for one in range(band.max() + 1):
         sigma[band == one] = _deviates(np.log10(over_theory[band == one]))

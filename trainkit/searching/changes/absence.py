@@ -73,10 +73,8 @@ def absences(series: Series) -> Table:
     times = np.where(np.bincount(runs["source"], minlength=size) > 0, mjd[epoch], np.nan)
     found = np.zeros((2, len(runs["source"])))
     (first, last), bounds = times[:, runs["source"]], series.curves.pointings()
-    late, early = (
-        first > mjd[bounds[runs["pointing"]]],
-        last < mjd[bounds[runs["pointing"] + 1] - 1],
-    )
+    late = first > mjd[bounds[runs["pointing"]]]
+    early = last < mjd[bounds[runs["pointing"] + 1] - 1]
     for rows, images, state, rates in _pointings(series, late | early):
         span = mjd[images].searchsorted(first[rows]), mjd[images].searchsorted(last[rows], "right")
         part = np.zeros((2, len(rows)))

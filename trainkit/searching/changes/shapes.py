@@ -103,9 +103,8 @@ def excess_rms(series: Series) -> Table:
     """Give the rms that the `noise` doesn't explain, as an `amplitude`, with its error."""
     weight, points = 1 / series.sigma**2, series.sources["points"]
     weights, free = series.sums(weight).clip(1e-300), series.sources["free"]
-    chi2 = (
-        series.sums(weight * series.change**2) - series.sums(weight * series.change) ** 2 / weights
-    )
+    total = series.sums(weight * series.change)
+    chi2 = series.sums(weight * series.change**2) - total**2 / weights
     noise, ratio = np.sqrt(points / weights), np.sqrt(np.maximum(chi2 / free - 1, 0))
     error = noise * np.sqrt((1 + 0.5 / ratio.clip(0.1) ** 2) / free)  # Vaughan et al. 2003.
     return {"amplitude": noise * ratio, "amplitude_err": error, "noise": noise}
@@ -125,9 +124,8 @@ def lasting_share(series: Series) -> Array:
     steps = np.diff(change, prepend=0) ** 2 / (variance + np.roll(variance, 1))
     overall = series.sums(change**2 / variance) / series.sources["free"] - 1
     within = series.sums(paired * steps) / pairs.clip(1) - 1
-    return 1 - np.clip(within / overall.clip(1e-9), 0, 1) * (overall > 0) * visits / (
-        visits + _PRIOR_VISITS
-    )
+    fleeting = np.clip(within / overall.clip(1e-9), 0, 1) * (overall > 0)
+    return 1 - fleeting * visits / (visits + _PRIOR_VISITS)
 
 
 def smoothness(series: Series) -> Array:

@@ -12,7 +12,8 @@ from trainkit.searching.instrument.series import Series, beyond_chance
 _ALIKE = (0.45, 0.8)  # Correlations: many sources may follow a pattern loosely, or a few closely.
 _FEWEST_ALIKE, _FEWEST_POINTS = 7, 10
 _COMMON = 50  # Where chance alone gives this many, it is known only to a factor of 2.
-_SHIFTS, _MOST_COMPARED = 8, 500
+_SHIFTS = np.arange(1, 9)  # In ninths of the images.
+_MOST_COMPARED = 500
 
 
 def shared_event(series: Series) -> Array:
@@ -21,7 +22,11 @@ def shared_event(series: Series) -> Array:
     peaks = np.flatnonzero(series.time == series.sources["event_mjd"][series.owner])
     for name, side in (("flare", 1), ("dip", -1)):
         own = peaks[series.sources["kind"][series.owner[peaks]] == name]
-        outliers = survey.once(_lone_outliers)[side]
+        # Only lone outliers are company: long events overlap in time without any common cause.
+        far = np.flatnonzero(side * survey.deviates > CLEAR)
+        near = np.array([far - 1, far + 1]) % max(len(survey.owner), 1)
+        beside = side * survey.change[near] * (survey.owner[near] == survey.owner[far])
+        outliers = far[side * survey.change[far] > 2 * beside.max(axis=0)]
         # Sizes go in steps of a factor of 2, and one step less is still company.
         ours, theirs = (
             np.log2((side * one.change[rows] / one.sigma[rows] / CLEAR).clip(1)).astype(int)
@@ -31,20 +36,6 @@ def shared_event(series: Series) -> Array:
             company, rows = outliers[theirs >= size - 1], own[ours == size]
             crowded = survey.crowded(survey.epoch[company], series.epoch[rows], series is survey)
             found[series.owner[rows[crowded]]] = True
-    return found
-
-
-def _lone_outliers(series: Series) -> dict[int, Array]:
-    """List the points on each side, 1 and -1, that are over twice as far out as those beside them.
-
-    Only these are company: long events overlap in time without any common cause.
-    """
-    found, owner = {}, series.owner
-    for side in (1, -1):
-        rows = np.flatnonzero(side * series.deviates > CLEAR)
-        beside = np.array([rows - 1, rows + 1]) % max(len(owner), 1)
-        height = np.max(side * series.change[beside] * (owner[beside] == owner[rows]), axis=0)
-        found[side] = rows[side * series.change[rows] > 2 * height]
     return found
 
 
@@ -66,71 +57,56 @@ def shared_pattern(series: Series) -> Array:
         rows, others = rows[asked[rows]], others[restless[others] > 0]
         if not len(rows) or len(others) < _FEWEST_ALIKE:
             continue
-        images, theirs = _on_their_images(survey, others)
-        curves = _correlate_curves(series, rows, images, theirs)
-        steps = _correlate_steps(series, rows, images, theirs, np.zeros(1, int))[:, 0]
+        curves, (steps,) = _correlations(series, rows, others, np.zeros(1, int))
         apart = series.sources["group"][rows, np.newaxis] != survey.sources["group"][others]
         likeness = np.minimum(np.abs(steps), curves * np.sign(steps)) * apart
-        followed = np.sum(likeness > min(_ALIKE), axis=1) >= _FEWEST_ALIKE
-        rows, likeness = rows[followed], likeness[followed]
-        shifts = (np.arange(1, _SHIFTS + 1) * len(images) // (_SHIFTS + 1)).clip(1)
-        shifted = np.abs(_correlate_steps(series, rows, images, theirs, shifts))
-        for least in _ALIKE:
-            # At one shift a pattern may match itself, as where a rise meets the later fall.
-            by_chance = np.sort(np.sum(shifted > least, axis=2))[:, :-1].sum(axis=1)
-            count, chance = np.sum(likeness > least, axis=1), (by_chance + 1) / (_SHIFTS - 1)
-            chance *= 1 + chance / _COMMON
-            found[rows] |= (count >= _FEWEST_ALIKE) & beyond_chance(count, chance)
+        counts = np.array([np.sum(likeness > least, axis=1) for least in _ALIKE])
+        if np.any(followed := counts[0] >= _FEWEST_ALIKE):
+            shifted = np.abs(_correlations(series, rows[followed], others, _SHIFTS)[1])
+            for least, count in zip(_ALIKE, counts[:, followed], strict=True):
+                # At one shift a pattern may match itself, as where a rise meets the later fall.
+                alike = np.sort(np.sum(shifted > least, axis=2), axis=0)[:-1]
+                chance = (alike.sum(axis=0) + 1) / len(alike)
+                chance *= 1 + chance / _COMMON
+                found[rows[followed]] |= (count >= _FEWEST_ALIKE) & beyond_chance(count, chance)
     return found
 
 
-def _on_their_images(survey: Series, others: Array) -> tuple[Array, Array]:
-    """List the images of some sources, and give their changes, with axes (image, other).
+def _correlations(series: Series, rows: Array, others: Array, shifts: Array) -> tuple[Array, Array]:
+    """Correlate some sources with `others` of the survey, in the images that the first have.
 
-    In an image that lacks a source, its last point stands in.
+    Returns
+    -------
+    Those of the curves, with axes (row, other); and of the steps, with axes (shift, row, other).
     """
-    points = rows_of(survey.offsets, others)
+    survey, points = series.survey, rows_of(series.survey.offsets, others)
     image, images = pd.factorize(survey.epoch[points], sort=True)
     theirs = np.full((len(images), len(others)), np.nan, np.float32)
     line = np.repeat(np.arange(len(others)), survey.sources["points"][others])
     theirs[image, line] = survey.change[points]
-    return images, pd.DataFrame(theirs).ffill().bfill().to_numpy().copy("C")
+    theirs = pd.DataFrame(theirs).ffill().bfill().to_numpy().copy("C")
 
-
-def _points(series: Series, rows: Array, images: Array) -> tuple[Array, Array, Array]:
-    """List some sources' points, the last of the `images` up to each, and each source's count."""
-    points = rows_of(series.offsets, rows)
+    points, counts = rows_of(series.offsets, rows), series.sources["points"][rows]
     image = (np.searchsorted(images, series.epoch[points], "right") - 1).clip(0)
-    return points, image, series.sources["points"][rows]
-
-
-def _correlate_curves(series: Series, rows: Array, images: Array, theirs: Array) -> Array:
-    """Give weighted correlations with axes (row, other), in the images that the rows have."""
-    points, image, counts = _points(series, rows, images)
-    line = np.repeat(np.arange(len(rows)), counts)
-    weights, ours = np.zeros((2, len(rows), len(images)))
-    weights[line, image], ours[line, image] = series.sigma[points] ** -2, series.change[points]
+    time, change, weight = series.time[points], series.change[points], series.sigma[points] ** -2
+    line, weights = np.repeat(np.arange(len(rows)), counts), np.zeros((len(rows), len(images)))
+    weights[line, image], ours = weight, np.zeros(weights.shape)
+    ours[line, image] = change
     weights /= weights.sum(axis=1, keepdims=True)
     ours -= np.sum(weights * ours, axis=1, keepdims=True)
     variances = np.sum(weights * ours**2, axis=1, keepdims=True) * (
         weights @ theirs**2 - (weights @ theirs) ** 2
     )
-    return (weights * ours) @ theirs / np.sqrt(variances.clip(1e-30))
-
-
-def _correlate_steps(
-    series: Series, rows: Array, images: Array, theirs: Array, shifts: Array
-) -> Array:
-    """Give the correlations of the steps from point to point, with axes (row, shift, other)."""
-    points, image, counts = _points(series, rows, images)
-    time, change, weight = series.time[points], series.change[points], series.sigma[points] ** -2
-    steps, squares = np.zeros((2, len(rows), len(shifts), theirs.shape[1]), np.float32)
-    _sum_steps(time, change, weight, image, offsets_of(counts), theirs, shifts, steps, squares)
-    return steps
+    shifts = np.maximum(shifts * len(images) // (len(_SHIFTS) + 1), shifts > 0)
+    steps, squares = np.zeros((2, len(shifts), len(rows), len(others)), np.float32)
+    _correlate_steps(
+        time, change, weight, image, offsets_of(counts), theirs, shifts, steps, squares
+    )
+    return (weights * ours) @ theirs / np.sqrt(variances.clip(1e-30)), steps
 
 
 @loop
-def _sum_steps(
+def _correlate_steps(
     time: Array,
     change: Array,
     weight: Array,
@@ -155,8 +131,8 @@ def _sum_steps(
                     continue  # They never step from their end round to their start.
                 before, after = theirs[first], theirs[last]
                 for other in range(len(after)):
-                    products[row, k, other] += share * step * (after[other] - before[other])
-                    squares[row, k, other] += share * (after[other] - before[other]) ** 2
+                    products[k, row, other] += share * step * (after[other] - before[other])
+                    squares[k, row, other] += share * (after[other] - before[other]) ** 2
         for k in range(len(shifts)):
             for other in range(theirs.shape[1]):
-                products[row, k, other] /= np.sqrt(own * squares[row, k, other] + 1e-30)
+                products[k, row, other] /= np.sqrt(own * squares[k, row, other] + 1e-30)

@@ -84,11 +84,8 @@ def _one_exposure(series: Series) -> Array:
         support |= same & (change[beside] * change[peak] > change[peak] ** 2 / CLEAR)
     found = np.zeros(len(series.curves), bool)
     found[owner[peak[paired & ~support]]] = True
-    return (
-        found
-        & ~series.once(beyond_the_instrument)
-        & np.isin(series.sources["kind"], ("flare", "dip"))
-    )
+    event = np.isin(series.sources["kind"], ("flare", "dip"))
+    return found & event & ~series.once(beyond_the_instrument)
 
 
 def _gaps(series: Series) -> Array:
@@ -101,11 +98,8 @@ def _gaps(series: Series) -> Array:
     epochs, found = series.curves.epochs, np.zeros(len(series.curves))
     kept = ~epochs.get("rejected", np.zeros(len(epochs["mjd"]), bool))
     patch, mjd = epochs["field"][kept], epochs["mjd"][kept]
-    (first, last), ours, theirs = (
-        series.once(absences)["mjd"],
-        series.sources,
-        series.survey.sources,
-    )
+    first, last = series.once(absences)["mjd"]
+    ours, theirs = series.sources, series.survey.sources
     for rows, others in series.patches():
         times = np.sort(mjd[slice(*np.searchsorted(patch, ours["patch"][rows[0]] + np.arange(2)))])
         within = times.searchsorted(last[rows], "right") - times.searchsorted(first[rows])

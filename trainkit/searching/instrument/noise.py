@@ -127,11 +127,8 @@ def _runs(curves: LightCurves) -> tuple[Table, Array, Table]:
     runs |= {"flux": np.maximum(level, error), "snr": np.maximum(level / error, 1)}
     blank, first = np.full(len(curves.epochs["mjd"]), ""), measured["epoch"][offsets[:-1]]
     names = {"field": "field_name", "band": "band"}
-    return (
-        measured,
-        offsets,
-        runs | {n: curves.epochs.get(c, blank)[first] for n, c in names.items()},
-    )
+    runs |= {n: curves.epochs.get(c, blank)[first] for n, c in names.items()}
+    return measured, offsets, runs
 
 
 def _scatter_over_errors(curves: LightCurves) -> Table:

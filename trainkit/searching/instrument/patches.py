@@ -12,7 +12,7 @@ from simgen.pipeline.images import as_images
 from simgen.table import Array, Table
 
 _MOST_IN_A_PATCH = 2500
-_PATCH_ROWS, _FEWEST_TO_HALVE = 2**21, 500
+_PATCH_ROWS, _FEWEST_TO_HALVE = 2**20, 500
 _BATCH_ROWS = 2**19
 _LINK = 6  # In median distances to the nearest source; a Poisson field has no gaps so wide.
 _FEWEST_IN_A_CLUMP = 5
@@ -21,8 +21,9 @@ _FEWEST_IN_A_CLUMP = 5
 def find_patches(sources: Table, counts: Array) -> tuple[Array, Array]:
     """Number each source's patch, and give its degrees from the centre of its field.
 
-    A patch is a field or, with none named, a clump on the sky. It is halved until one smooth
-    surface can describe an image's gain across it, and its `counts` of rows take little memory.
+    A patch is a field or, with none named, a clump on the sky. It is halved across its longest
+    axis, until one smooth surface can describe an image's gain, and its `counts` of rows take
+    little memory. Sources that have no positions go to the two halves in turn.
     """
     patch = table.factorise(sources.get("field", np.zeros(len(counts))))[1]
     where, most = np.full((len(patch), 3), np.nan), len(patch)
@@ -36,19 +37,13 @@ def find_patches(sources: Table, counts: Array) -> tuple[Array, Array]:
     while waiting:
         rows = waiting.pop()
         if len(rows) > (most if counts[rows].sum() <= _PATCH_ROWS else _FEWEST_TO_HALVE):
-            low, high = _halves(rows, where[rows])
+            along = where[rows] @ np.linalg.eigh(np.cov(where[rows].T))[1][:, -1]
+            along *= np.sign(along[0] - np.median(along))  # An eigenvector has no sign of its own.
+            along = along if "ra" in sources else np.arange(len(rows)) % 2
+            low, high = np.array_split(rows[np.argsort(along, kind="stable")], 2)
             patch[high], count = count, count + 1
             waiting += [low, high]
     return patch, offset
-
-
-def _halves(rows: Array, where: Array) -> list[Array]:
-    """Cut sources across their longest axis or, if they have no positions, deal them in turn."""
-    if not where.any():
-        return [rows[::2], rows[1::2]]
-    along = where @ np.linalg.eigh(np.cov(where.T))[1][:, -1]
-    along *= np.sign(along[0] - np.median(along))  # An eigenvector has no sign of its own.
-    return np.array_split(rows[np.argsort(along, kind="stable")], 2)
 
 
 def centres(where: Array, group: Array) -> Array:

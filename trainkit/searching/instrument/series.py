@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from simgen.core.errors import InputError
@@ -124,8 +125,8 @@ class Series:
 
         Both are rows of the epochs. Where the asker is `counted` among the events, it is left out.
         """
-        pointing, held = pointing_of(self.curves), self.once(_rows_in_images)
-        count = np.bincount(events, minlength=len(pointing))
+        pointing, epoch = pointing_of(self.curves), self.curves.measurements["epoch"]
+        count, held = (np.bincount(x, minlength=len(pointing)) for x in (events, epoch))
         elsewhere, rows = (np.bincount(pointing, x)[pointing] - x for x in (count, held))
         return beyond_chance(count[asked] - counted, (held * (elsewhere + 1) / rows.clip(1))[asked])
 
@@ -135,13 +136,6 @@ def beyond_chance(count: Array, expected: Array) -> Array:
     return (count >= FEWEST_IN_COMPANY) & (special.gammainc(np.maximum(count, 1), expected) < _RARE)
 
 
-def _rows_in_images(series: Series) -> Array:
-    curves = series.curves
-    return np.bincount(curves.measurements["epoch"], minlength=len(curves.epochs["mjd"]))
-
-
 def rows_by(group: Array) -> dict[int, Array]:
     """List the rows that have each value of `group`."""
-    order = np.argsort(group, kind="stable")
-    names, starts = np.unique(group[order], return_index=True)
-    return dict(zip(names.tolist(), np.split(order, starts[1:]), strict=True))
+    return pd.Series(group).groupby(group).indices
