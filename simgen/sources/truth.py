@@ -8,12 +8,13 @@ import numpy as np
 
 from simgen import table
 from simgen.core.errors import InputError
-from simgen.core.photometry import frequencies, named_filter
+from simgen.core.photometry import frequencies, magnitude_of, named_filter
 from simgen.core.results import Tabular
 from simgen.core.settings import Survey
 from simgen.sources.families import Family, Value, exposure_mean, modulates, supplied_to
 from simgen.sources.registry import family_name, known_families, parameters_of
 from simgen.sources.survey import epoch_table
+from simgen.style import BLUE, panel_grid
 from simgen.table import Array, Table
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from simgen.core.lightcurves import LightCurves
 
 DAY = 86400.0
+_PAPER_EXAMPLE = (6.3, 1.6)  # The peak and quiescent flux in its Figure 1, in Jy.
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,29 +87,58 @@ class Truth(Tabular):
 
         Given `observed`, light curves with a source for each row, their measurements are drawn.
         """
-        from simgen.sources.shapes_figure import Panel, example_rows, shapes_figure
-
         epochs = observed.epochs if observed else epoch_table(self.survey)
         first = epochs["mjd"].min()
         time = np.linspace(-0.04, 1.04, 800) * (epochs["mjd"].max() - first or self.survey.cadence)
         bands = epochs.get("band", np.full(table.length(epochs), ""))
         names, examples = np.unique(bands, return_index=True)
-        frequency = frequencies(epochs)
+        frequency, optical, several = frequencies(epochs), "depth" in epochs, len(names) > 1
         reference = reference_frequency(self.survey, epochs | {"frequency": frequency})
-        panels = []
-        for row in example_rows(self.columns).tolist():
-            source, lines = self.rows(slice(row, row + 1)), {}
-            family, peak, quiescent = (source[name][0] for name in ("family", "peak", "quiescent"))
-            for name, image in zip(names.tolist(), examples, strict=True):
-                if family in self.families:
-                    band = _band(source, frequency[[image]], reference, self.survey.spectral_index)
-                    lines[name] = _flux(source, self.families, time, 0.0, band)[0]
+        shown, rows = magnitude_of if optical else np.asarray, example_rows(self.columns).tolist()
+        figure, grid = panel_grid(len(rows), 4, 1.85)
+        legend: dict[str, Any] = {}
+        for axes, row in zip(grid, rows, strict=True):
+            source, family = self.rows(slice(row, row + 1)), self.columns["family"][row]
             if observed:
                 points = observed.curve(row)
             else:
                 points = epochs | {"flux": true_flux(source, epochs, self.survey, self.families)[0]}
-            panels.append(Panel(family, (peak, quiescent), lines, points))
-        return shapes_figure(panels, first, time, names.tolist(), "depth" in epochs)
+            for index, (name, image) in enumerate(zip(names.tolist(), examples, strict=True)):
+                colour = f"C{index}" if several else None
+                if family in self.families:
+                    band = _band(source, frequency[[image]], reference, self.survey.spectral_index)
+                    line = shown(_flux(source, self.families, time, 0.0, band)[0])
+                    style: dict[str, Any] = {"linewidth": 0.7, "alpha": 0.6} if several else {}
+                    axes.plot(time, line, color=colour or BLUE, **style)
+                own = table.take(points, points["band"] == name) if several else points
+                error = None if optical else own.get("flux_err")
+                legend[name] = axes.errorbar(
+                    own["mjd"] - first, shown(own["flux"]), error, fmt=".", color=colour or "k"
+                )
+            levels = shown(np.r_[source["peak"], source["quiescent"]])
+            for level in filter(np.isfinite, levels):
+                axes.axhline(level, color="0.6", linestyle="--", linewidth=0.8, zorder=0)
+            axes.set_title(family.replace("_", " "), parse_math=False, fontsize="medium")
+            low, high = axes.get_ylim()
+            if optical:  # A fading transient goes on for hundreds of magnitudes.
+                low = np.nanmin(np.r_[shown(points["flux"]), levels]) - 0.3
+                axes.set_ylim(min(high, low + 6), low)
+            else:
+                axes.set_ylim(bottom=min(0, low))
+        if several:
+            figure.legend([*legend.values()], [*legend], title="band", loc="outside right upper")
+        figure.supxlabel("Days since the first epoch", fontsize="medium")
+        figure.supylabel("AB magnitude" if optical else "Flux density (Jy)", fontsize="medium")
+        return figure
+
+
+def example_rows(sources: Table) -> Array:
+    """Pick, for each family, the source nearest in flux to the paper's example."""
+    peak, quiescent = _PAPER_EXAMPLE
+    distance = np.hypot(sources["peak"] - peak, 4 * (sources["quiescent"] - quiescent))
+    _, code = table.factorise(sources["family"])
+    nearest_first = np.argsort(distance, kind="stable")
+    return np.sort(nearest_first[np.unique(code[nearest_first], return_index=True)[1]])
 
 
 def truth_columns(

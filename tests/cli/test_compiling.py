@@ -23,6 +23,6 @@ def test_a_command_says_once_that_it_compiles_and_never_again(tmp_path):
 
 
 def test_python_compiles_in_silence(tmp_path):
-    script = "import trainkit; trainkit.features('in.csv')"
+    script = "from simgen.sources.processes import sine; sine(0.25)"
     assert stderr_of(tmp_path, sys.executable, "-c", script) == ""
     assert any(tmp_path.glob("cache/**/*.nbi"))

@@ -84,7 +84,7 @@ def field(tmp_path_factory, tables):
     folder = tmp_path_factory.mktemp("field")
     turn, radius = np.arange(8) * 2.4, np.linspace(0.05, 0.68, 8)  # A spiral, with no blends.
     places = {"ra": 135 + radius * np.sin(turn) / 0.616, "dec": 52 + radius * np.cos(turn)}
-    spectra = {"flux": [0.5, 60, 2, 9, 0.8, 25, 4, 1.3], "alpha": [-0.7] * 8, "freq": [156e6] * 8}
+    spectra = {"flux": [0.5, 30, 2, 9, 0.8, 15, 4, 1.3], "alpha": [-0.7] * 8, "freq": [156e6] * 8}
     write_sky(places | spectra, folder / "sky.txt")
     instrument = Instrument(noise_scale=11, primary_beam=3)
     ms(folder / "sky.txt", folder / "a.ms", Observation(integration=60), instrument, seed=1)

@@ -10,8 +10,7 @@ from simgen.core.lightcurves import LightCurves
 from simgen.core.settings import Grid, Survey
 from simgen.sources.families import VARIABLE
 from simgen.sources.populations import grid
-from simgen.sources.shapes_figure import example_rows
-from simgen.sources.truth import Truth
+from simgen.sources.truth import Truth, example_rows
 from simgen.style import GREY
 from trainkit.hybrid.checks import check_hybrid, in_plane, simulated_constants
 from trainkit.hybrid.dataset import Dataset

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from simgen.core.compiled import kernel, vector_kernel
+from simgen.core.compiled import vector_kernel
 from simgen.table import Array
 
 _CLIP = 3.0
@@ -140,25 +140,18 @@ def interpolate(maps: Array, shape: tuple[int, ...], x: Array, y: Array) -> tupl
 
 
 def find_peaks(data: Array, maps: Array, threshold: float) -> tuple[Array, Array]:
-    """Give x and y of the local maxima over `threshold` times the rms, the highest first."""
-    y, x = np.divmod(
-        np.flatnonzero(data > np.float32((maps[0] + threshold * maps[1]).min())), data.shape[1]
-    )
-    highest = _is_maximum(data, x, y)
-    x, y = x[highest], y[highest]
+    """Give x and y of the local maxima over `threshold` times the rms, the highest first.
+
+    A pixel on the edge, or beside a blank, may be the flank of a source beyond it, and is left.
+    """
+    high = data > np.float32((maps[0] + threshold * maps[1]).min())
+    high[[0, -1]] = high[:, [0, -1]] = False
+    pixels, width, at = data.ravel(), data.shape[1], np.flatnonzero(high)
+    for step in np.add.outer([0, -width, width], [-1, 0, 1]).flat:
+        at = at[pixels[at + step] <= pixels[at]]
+    y, x = np.divmod(at[pixels[at] < np.inf], width)
     level, rms = interpolate(maps, data.shape, x, y)
     height = data[y, x] - level
     order = np.argsort(-height, kind="stable")
     order = order[(height > threshold * rms)[order]]
     return x[order], y[order]
-
-
-@kernel
-def _is_maximum(data: Array, x: Array, y: Array) -> Array:
-    """Mark the pixels that top all eight neighbours, and aren't on the edge or by a blank."""
-    highest = (x > 0) & (y > 0) & (x < data.shape[1] - 1) & (y < len(data) - 1)
-    for peak in np.flatnonzero(highest):
-        for j in range(y[peak] - 1, y[peak] + 2):
-            for i in range(x[peak] - 1, x[peak] + 2):
-                highest[peak] &= data[j, i] <= data[y[peak], x[peak]] < np.inf
-    return highest
