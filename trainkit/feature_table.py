@@ -14,18 +14,16 @@ from simgen.core.errors import InputError
 from simgen.core.lightcurves import LightCurves
 from simgen.core.photometry import in_given_unit
 from simgen.core.settings import Policy
-from simgen.io.batches import map_curves, outline
+from simgen.io.batches import Curves, map_curves, outline
 from simgen.io.options import is_stored, reading_for
-from simgen.io.parts.pieces import Pieces
 from simgen.io.settings import Reading
-from simgen.pipeline.images import as_images
 from simgen.runtime.output import PathLike
 from simgen.runtime.parallel import Workers
 from simgen.runtime.resume import resumable, scratch_run
 from simgen.table import Array, Table
 from trainkit.catalogues import files_read
 from trainkit.quality.epochs import EpochQuality, assess_images, clean_curves
-from trainkit.quality.on_disk import images_of_file, images_of_pieces
+from trainkit.quality.on_disk import images_of
 from trainkit.settings import PAPER_FEATURES
 from trainkit.variability.running import running
 from trainkit.variability.selection import (
@@ -122,7 +120,7 @@ def running_features(curves: LightCurves) -> Table:
     return rows | {"flux": flux, "flux_err": flux_err, "eta": eta, "v": v}
 
 
-Opened: TypeAlias = LightCurves | Path | Pieces | FeatureBlock
+Opened: TypeAlias = Curves | FeatureBlock
 """Light curves in memory, in one of our files or in pieces; or a table of features."""
 
 
@@ -166,12 +164,7 @@ def assessed(given: Opened, cleaning: Cleaning, workers: Workers | None) -> Epoc
         return None
     if "quality" in outline(given).meta:
         return None
-    if isinstance(given, Pieces):
-        images = images_of_pieces(given, cleaning.quality, workers)
-    elif isinstance(given, Path):
-        images = images_of_file(given, cleaning.quality, workers)
-    else:
-        images = as_images(given)[0]
+    images = images_of(given, cleaning.quality, workers)
     found = assess_images(images, cleaning.quality)
     found = replace(found, epochs=found.epochs | {"until": images.epochs["until"]})
     return found if cleaning.epochs == "all" else found.faults_only()

@@ -45,10 +45,13 @@ def map_curves(
     return parallel_map(lambda key: function(read(key)), keys, workers, label=label)
 
 
-def outline(curves: Curves) -> LightCurves:
-    """Give the columns and provenance, and unless in pieces the epochs, reading no source."""
+def outline(curves: Curves, all_epochs: bool = False) -> LightCurves:
+    """Give the columns, the provenance and the epochs, reading no source.
+
+    The epochs of pieces can be as many as their measurements, so they come only with `all_epochs`.
+    """
     if isinstance(curves, Pieces):
-        return curves.like
+        return replace(curves.like, epochs=curves.epochs()[0]) if all_epochs else curves.like
     return curves if isinstance(curves, LightCurves) else read_curves(curves, slice(0))
 
 

@@ -44,16 +44,14 @@ class Run:
         *,
         label: str,
         processes: bool = False,
-        reuse: Callable[[Block], Block] = copied,
     ) -> Iterator[Block]:
         """Do what `parallel_map` does, but keep each result and reuse those already kept.
 
-        A result is a dictionary of arrays. Maps within one run need different labels. One that
-        was already kept passes through `reuse`, which by default reads it into memory.
+        A result is a dictionary of arrays. Maps within one run need different labels.
         """
         done = 0
         while self.folder and done < len(tasks) and self._path(label, done).exists():
-            yield reuse(map_block(self._path(label, done)))
+            yield copied(map_block(self._path(label, done)))
             done += 1
         self.resumed += done
         results = parallel_map(function, tasks[done:], workers, processes=processes, label=label)
@@ -70,9 +68,9 @@ class Run:
         label: str,
     ) -> Sequence[Block]:
         """Run `map` to its end. With a folder, its results stay on disk until they are indexed."""
+        blocks = self.map(function, tasks, workers, label=label)
         if self.folder is None:
-            return [*self.map(function, tasks, workers, label=label)]
-        blocks = self.map(function, tasks, workers, label=label, reuse=dict)
+            return [*blocks]
         return Lazy(map_block, [self._path(label, index) for index, _ in enumerate(blocks)])
 
     def finish(self) -> None:

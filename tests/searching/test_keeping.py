@@ -245,7 +245,7 @@ def test_several_catalogues_batches_and_bands_are_kept_apart(made_up, monkeypatc
         for r in (first, second)
     )
     earlier = trainkit.search([first, second[~last(second)]], QUICK)
-    assert len(earlier.inputs) == 2 < len(earlier.batches)
+    assert len(earlier.catalogues()) == 2 < len(earlier.batches)
     new = second[last(second)].copy()
     bright = new.nlargest(1, "flux_mjy").index[0]
     new.loc[bright, "flux_mjy"] *= 5

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from simgen import table
 from simgen.core.errors import InputError
 from simgen.core.lightcurves import LightCurves
-from simgen.io.parts.pieces import Pieces
+from simgen.io.batches import Curves
 from simgen.io.settings import Reading
 from simgen.pipeline.merging import merged, with_used_epochs
 from simgen.runtime.output import PathLike
@@ -38,7 +37,7 @@ class Targets:
     """
 
     name: str
-    curves: LightCurves | Path | Pieces
+    curves: Curves
     epochs: EpochQuality | None
     select: Callable[[Choice], LightCurves]
 

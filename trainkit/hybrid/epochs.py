@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-from simgen.io.parts.pieces import Pieces
 from simgen.runtime.parallel import Workers
 from trainkit.feature_table import FeatureBlock, Opened, assessed, outline
 from trainkit.quality.epochs import EpochQuality
@@ -39,11 +38,9 @@ class Treatment:
         """Give what is to be done to a variable input."""
         if isinstance(given, FeatureBlock) or self.cleaning.epochs != "all":
             return None
-        head = outline(given)
+        head = outline(given, all_epochs=True)
         if "quality" in head.meta:
             return None
-        if isinstance(given, Pieces):
-            head = replace(head, epochs=given.epochs()[0])
         if head.meta.get("origin") == "simulated":
             solved = any(survey.corrected.any() for survey in self.surveys)
             return assessed(given, self.asked, self.workers) if solved else None

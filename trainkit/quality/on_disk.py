@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from simgen import table
 from simgen.core.lazy import Lazy
 from simgen.core.lightcurves import LightCurves
-from simgen.io.batches import map_curves, outline
+from simgen.io.batches import Curves, map_curves, outline
 from simgen.io.curves import read_curves
 from simgen.io.parts.pieces import Pieces, Selection
 from simgen.pipeline.images import are_images, as_images, image_rms, well_apart
@@ -22,17 +21,21 @@ from trainkit.variability.settings import Quality
 _BYTES_OF_A_ROW = 150
 
 
-def images_of_file(path: Path, quality: Quality, workers: Workers | None) -> LightCurves:
-    """Give what is needed to assess the images of one of our files."""
-    if quality.image_sigma and "rms" not in outline(path).epochs:
-        return as_images(read_curves(path))[0]
+def images_of(curves: Curves, quality: Quality, workers: Workers | None) -> LightCurves:
+    """Give a survey's images, with at least the bright sources by which they are assessed."""
+    if isinstance(curves, LightCurves):
+        return as_images(curves)[0]
+    if isinstance(curves, Pieces):
+        return _images_of_pieces(curves, quality, workers)
+    if quality.image_sigma and "rms" not in outline(curves).epochs:
+        return as_images(read_curves(curves))[0]
     kept: list[LightCurves] = []
-    for part in map_curves(partial(brightest, min_snr=quality.min_snr), path, workers, "epochs"):
+    for part in map_curves(partial(brightest, min_snr=quality.min_snr), curves, workers, "epochs"):
         kept = [brightest(LightCurves.concatenate([*kept, part]), quality.min_snr)]
     return as_images(kept[0])[0]
 
 
-def images_of_pieces(pieces: Pieces, quality: Quality, workers: Workers | None) -> LightCurves:
+def _images_of_pieces(pieces: Pieces, quality: Quality, workers: Workers | None) -> LightCurves:
     """Give what is needed to assess the images of a survey in pieces.
 
     A field must be read whole if its rms is to be judged, or its times must be sorted into images.

@@ -120,7 +120,7 @@ def page_data(found: Found, classes: Table) -> tuple[dict[str, Any], str]:
         "classes": [name.removeprefix("p_") for name in classes if name.startswith("p_")],
         "flag_reasons": found.flag_reasons,
         "cleaned": found.settings.clean,
-        "magnitudes": all(one.flux_unit == "mag" for one in found.inputs),
+        "magnitudes": all(one.raw.meta.get("flux_unit") == "mag" for one in found.batches),
         "without_curve": sum(row not in packed for row in rows.tolist()),
         "without_neighbours": len(rows) - len(beside),
     }

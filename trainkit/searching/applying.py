@@ -16,15 +16,7 @@ from simgen.core.lightcurves import LightCurves
 from simgen.core.medians import medians
 from simgen.io.parts.pieces import Pieces
 from simgen.io.parts.scratch import Scratch
-from simgen.pipeline.joining import (
-    home_of,
-    join,
-    keys_of,
-    named_like,
-    require_like_names,
-    sketch,
-    with_ids,
-)
+from simgen.pipeline import joining
 from simgen.pipeline.merging import with_used_epochs
 from simgen.runtime.blocks import Block
 from simgen.runtime.parallel import one_thread
@@ -92,24 +84,25 @@ def _among_the_stored(
     curves: Pieces, stored: list[Pieces], name: str, scratch: Scratch
 ) -> tuple[Pieces, Array]:
     """Join curves to the stored ones, in place of those with their IDs; give their numbers too."""
-    sketches = [sketch(pieces.parts) for pieces in stored]
-    home = home_of(sketch(curves.parts), sketches)[0]
+    sketches = [joining.sketch(pieces.parts) for pieces in stored]
+    home = joining.home_of(joining.sketch(curves.parts), sketches)[0]
     theirs = sketches[home or 0]
 
     def renamed(part: LightCurves) -> LightCurves:
-        part = named_like(part, theirs)
+        part = joining.named_like(part, theirs)
         if home is not None:
             return part
+        # Its IDs name other sources than the stored ones do.
         ids = np.strings.add("given ", part.sources["source_id"].astype(str))
-        return replace(part, sources=with_ids(part.sources, ids))  # Its IDs name other sources.
+        return replace(part, sources=joining.with_ids(part.sources, ids))
 
     curves = scratch.changed(curves, renamed)
-    ours = sketch(curves.parts)
-    require_like_names(ours, theirs, name)
+    ours = joining.sketch(curves.parts)
+    joining.require_like_names(ours, theirs, name)
     span = ours.epochs["mjd"].min(), ours.epochs["mjd"].max()
     in_their_place = partial(_in_their_place, _at_other_times(curves, theirs), span)
     joined = scratch.joined([stored[home or 0], curves], in_their_place, all_epochs=True)
-    return joined, table.rows_with(keys_of(joined.sources), keys_of(ours.sources))
+    return joined, table.rows_with(joining.keys_of(joined.sources), joining.keys_of(ours.sources))
 
 
 def _at_other_times(curves: Pieces, stored: LightCurves) -> Array:
@@ -135,7 +128,7 @@ def _in_their_place(
     So sources gain `looked_from` and `looked_until`, and `given`; and epochs gain `stored`.
     """
     theirs, curves = parts
-    ours, other = keys_of(curves.sources), keys_of(theirs.sources)
+    ours, other = joining.keys_of(curves.sources), joining.keys_of(theirs.sources)
     kept = theirs.select(~np.isin(other, ours) & ~np.isin(theirs.sources.get("field", ""), apart))
     differs = np.append(theirs.counts, -1)[table.rows_with(other, ours)] != curves.counts
 
@@ -147,7 +140,7 @@ def _in_their_place(
         return replace(part, sources=part.sources | marks, epochs=epochs)
 
     both = [marked(kept, np.zeros(len(kept), bool), False), marked(curves, differs, True)]
-    return with_used_epochs(join(both))
+    return with_used_epochs(joining.join(both))
 
 
 def _of_epochs(curves: LightCurves) -> pd.DataFrame:

@@ -46,14 +46,6 @@ _MOST_THAT_VARY = 0.4
 _VERDICTS: dict[str, Any] = {"label": UNVETTED, "known": "", "known_separation": np.nan}
 
 
-@dataclass(frozen=True)
-class Input:
-    """The unit in which a catalogue came, and its threshold of detection, where they are known."""
-
-    flux_unit: str | None
-    threshold: float | None
-
-
 @dataclass(frozen=True, eq=False)
 class Update:
     """What an update added to an `earlier` search, and the `changes` that came of it."""
@@ -95,7 +87,6 @@ class Found(Tabular):
     injections: Table
     searcher: Searcher | None
     batches: Sequence[Batch]
-    inputs: list[Input]
     image_count: int
     epochs: EpochQuality | None
     accounts: dict[str, Account]

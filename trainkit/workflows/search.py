@@ -22,7 +22,7 @@ from simgen.runtime.resume import resumable, scratch_run
 from simgen.table import Table
 from trainkit.catalogues import Catalogues, files_read, name_of
 from trainkit.learning.json_files import SearchFile
-from trainkit.searching.found import Found, Input, verdicts_in
+from trainkit.searching.found import Found, verdicts_in
 from trainkit.searching.labels import UNVETTED, vetted_labels
 from trainkit.searching.listing import every_source, in_order
 from trainkit.searching.reading import as_surveys, read_each
@@ -183,7 +183,6 @@ def search(
             searcher, sources, blocks = run_search(
                 catalogues, names, settings, quality, rules, run, workers
             )
-        inputs = [Input(c.like.meta.get("flux_unit"), c.like.threshold) for c in catalogues]
         del read, catalogues
         sources |= verdicts_in(recorded, sources) if recorded else {}
         sources |= _told(labels, known, sources, settings)
@@ -196,7 +195,7 @@ def search(
         }
         epochs, images = images_in(blocks, quality)
         ranked, batches = in_order(sources), batches_in(blocks)
-        found = Found(ranked, {}, searcher, batches, inputs, images, epochs, accounts, provenance)
+        found = Found(ranked, {}, searcher, batches, images, epochs, accounts, provenance)
         found = replace(found, injections=first_injections(found, run.seed, workers))
         found = replace(found, update=added and with_changes(added, found, recorded))
         if output:

@@ -48,10 +48,10 @@ def regroup(parts: Parts, run: Run, workers: Workers | None) -> Pieces:
     chunks, layout, dealt = parts.chunks, parts.layout, run.folder / "dealt"
     if not any(run.folder.iterdir()):
         require_disk(dealt, _BYTES_OF_A_ROW * parts.whole.size)
-    count = partial(_count, layout, parts.reading)
+    count = partial(_count, layout, parts.whole.reading)
     counted = table.concatenate([*run.map(count, chunks, workers, label="counting")])
     cuts, (bands, threshold) = Cuts.of(counted), across_images(part_of(counted, "images"))
-    reading = _for_workers(parts.reading, None if parts.ours else threshold)
+    reading = _for_workers(parts.whole.reading, None if parts.ours else threshold)
     deal = partial(_deal, layout, cuts, dealt)
     in_place = defaultdict(list)
     placed = run.map(deal, [*enumerate(chunks)], workers, label="regrouping")
@@ -173,5 +173,5 @@ def _gathered(blocks: Sequence[Block], parts: Parts) -> Pieces:
     pieces = Pieces.of(curves, grouped=parts.ours)  # Our own rows state their groups.
     meta = pieces.like.meta | report.meta(sum(account["rows_used"] for account in accounts))
     if not parts.ours:
-        meta["reading"] = plain(parts.reading) | {"margin": meta["reading"]["margin"]}
+        meta["reading"] = plain(parts.whole.reading) | {"margin": meta["reading"]["margin"]}
     return replace(pieces, like=replace(pieces.like, meta=meta))

@@ -69,7 +69,6 @@ class Parts:
     whole: Chunk
     chunks: list[Chunk]
     layout: Layout
-    reading: Reading
     ours: bool
 
     @property
@@ -129,7 +128,7 @@ def _opened(path: Path, files: list[Path], reading: Reading) -> Parts | None:
     chunks = _chunks(parts, path, reading)
     notes = gathering.not_read(path, files, reading)
     whole = Chunk(parts, sum(chunk.size for chunk in chunks), path, reading, notes)
-    return Parts(whole, chunks, layout_of(head, reading), reading, own.is_ours(head))
+    return Parts(whole, chunks, layout_of(head, reading), own.is_ours(head))
 
 
 def _head(parts: "FileSystemDataset", reading: Reading) -> InputTable | None:
