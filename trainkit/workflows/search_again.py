@@ -90,6 +90,7 @@ def apply_search(
             rows |= {"input": np.full(size, number), "curve": np.arange(size)}
             rows["on_sky"] = table.group_keys(rows["on_sky"], rows["input"])
             parts.append(rows | ({"catalogue": np.full(size, name)} if len(surveys) > 1 else {}))
+    del found  # Its list may be as large as this one.
     rows = listed(in_order(stacked(parts)))
     if output is not None:
         meta = {"search": name_of(search), "catalogues": list(read)}
