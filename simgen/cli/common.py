@@ -142,7 +142,7 @@ def spelled(text: str) -> str:
 
 
 def launch(app: typer.Typer) -> None:
-    """Run a program as the whole of a process."""
+    """Run a program as the main process: log to stderr, and exit with 130 at once on Ctrl-C."""
     # Imports make many objects and no garbage: collecting among them is a third of a short run.
     gc.set_threshold(300_000)
     atexit.register(gc.freeze)

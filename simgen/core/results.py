@@ -78,7 +78,7 @@ class Rows(Tabular):
     rows: dict[str, Any]
 
     def table(self) -> dict[str, Any]:
-        """Give the rows."""
+        """Give `rows`, a dictionary with an array for each column."""
         return self.rows
 
 

@@ -68,7 +68,7 @@ class Plan(ABC):
 
     @property
     def size(self) -> int:
-        """The size of the result in bytes, at most."""
+        """The most bytes that the result can take: 21 a measurement, and 140 a source."""
         return self.sources * (21 * self.longest + 140)
 
     @property

@@ -21,7 +21,7 @@ def axes(centre: Centre | tuple[Array, Array]) -> Array:
 
 
 def direction_cosines(ra: Array, dec: Array, centre: Centre) -> Array:
-    """Give l, m and n as rows, for positions in degrees."""
+    """Give the l (east), m (north) and n of positions in degrees about `centre`, as three rows."""
     return axes(centre) @ unit_vectors(ra, dec).T
 
 

@@ -201,7 +201,7 @@ def stable_rows(settings: Stable, seed: int, rows: slice) -> Table:
 
 
 def constant_rows(ids: Array, flux: Array, seed: int) -> Table:
-    """Give the truth of sources that never vary."""
+    """Give truth-table rows of the family 'constant', with peak = quiescent = `flux`."""
     return {
         "source_id": ids,
         "group": drawn_groups(seed, "stable", ids),

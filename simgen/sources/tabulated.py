@@ -18,7 +18,7 @@ _ROUNDING = 1e-3  # In ln frequency: how far beyond the table a frequency may be
 
 @dataclass(eq=False)
 class _Tabulated:
-    """`flux` has axes (time, frequency)."""
+    """A family that interpolates a table of `flux`, with axes (time, frequency)."""
 
     name: str
     time: Array

@@ -121,5 +121,5 @@ def save_stamps(
 
 
 def images_in(group: h5py.Group, rows: Array) -> Table:
-    """Read some scattered stamps from a file's group of images."""
+    """Read the stamps numbered `rows`, in each channel, from an HDF5 group of images."""
     return {name: np.array([images[row] for row in rows]) for name, images in group.items()}

@@ -150,7 +150,7 @@ def from_files(folder: Path, paths: list[Path], reading: Reading) -> Export:
 
 
 def measurements(table: InputTable, layout: Layout, reading: Reading, report: ReadReport) -> Rows:
-    """Read a table that must hold measurements."""
+    """Give a table's measurements in our columns and units; refuse any other kind of table."""
     if layout.holds not in ("measurements", "detections"):
         raise InputError(
             f"{table.path} holds {layout.holds} (layout '{layout.name}'), not light curves; "

@@ -21,7 +21,7 @@ _ERRORS = ("{}_err", "{}_error", "{}_unc", "e_{}", "err_{}")
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    """One section of `layouts.toml`, which explains the fields."""
+    """How a kind of table names its columns, with its units and flags; see `layouts.toml`."""
 
     name: str
     signature: list[Alias] | None = None

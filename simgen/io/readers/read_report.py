@@ -44,7 +44,7 @@ class ReadReport:
             self.columns[ours] += f" or {shown}"
 
     def note(self, text: str) -> None:
-        """Record an assumption, once."""
+        """Add a note on something that was assumed, unless it is there already."""
         self.notes[text] = None
 
     def meta(self, rows_used: int) -> dict[str, Any]:

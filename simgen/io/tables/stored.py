@@ -62,7 +62,7 @@ def from_memory(table: Any) -> Stored:
 
 
 def from_arrow(table: pa.Table) -> Stored:
-    """Hold an Arrow table."""
+    """Wrap an Arrow table as a `Stored`, with the units in its schema."""
     return with_schema(table.schema, len(table), table.column)
 
 

@@ -32,7 +32,7 @@ def snapshots_of(recipe: CampaignRecipe, run: str) -> ThroughVisibilities | InIm
 
 
 def field_name(field: int) -> str:
-    """Name a field in tables and in the names of kept files."""
+    """Give the name of a field by its number, as in field0007."""
     return f"field{field:04}"
 
 

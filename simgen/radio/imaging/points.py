@@ -43,7 +43,7 @@ class Points:
 
     @property
     def directions(self) -> Array:
-        """Rows of l, m and n."""
+        """Each source's direction cosines l, m and n = sqrt(1 - l^2 - m^2), as a row."""
         return np.column_stack([self.position, np.sqrt(1 - (self.position**2).sum(axis=1))])
 
 
@@ -76,7 +76,7 @@ class PointFitter:
         self.basis *= np.sign(self.basis[0, 0]) / np.sqrt(self.share)[:, np.newaxis]
 
     def flat(self, position: Array, flux: Array) -> Points:
-        """Make sources with flat spectra."""
+        """Make `Points` at these rows of l and m, with the same `flux` in every channel."""
         return Points(position, np.outer(flux, np.eye(self.basis.shape[1])[0]))
 
     def without(self, blocks: list[Samples], points: Points) -> list[Samples]:

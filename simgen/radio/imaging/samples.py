@@ -89,7 +89,7 @@ class Merger:
         self.too_long = int(np.count_nonzero(self._weight[self._target < 0]))
 
     def average(self, visibilities: Array) -> Array:
-        """Merge visibilities that have axes (row, channel)."""
+        """Give each merged sample's weighted mean of visibilities with axes (row, channel)."""
         sums = _sum(visibilities, self._sign, self._weight, self._target, len(self.weight))
         return (sums.take(self._order) * (1 / self.weight)).astype(np.complex64)
 

@@ -143,7 +143,7 @@ def draw_sky(settings: Sky, rng: np.random.Generator) -> Table:
 def point_sources(
     stem: str, ra: Array, dec: Array, flux: Array, index: float | Array, frequency: float | Array
 ) -> Table:
-    """Make a sky model whose sources are named by number."""
+    """Make a sky model of points with power-law spectra, named stem0, stem1 and so on."""
     names = np.strings.add(stem, np.arange(len(ra)).astype(str))
     columns = (names, ra, dec, flux, np.full(len(ra), index), np.full(len(ra), frequency))
     return dict(zip(COLUMNS, columns, strict=True))

@@ -21,7 +21,7 @@ class GainSolver:
         self._power = np.zeros((stations, stations))
 
     def add(self, rows: Rows, data: Array, model: Array, weight: Array) -> None:
-        """Add Stokes I visibilities, with axes (row, channel)."""
+        """Add w V conj(M) and w |M|^2 to each baseline's sums; arrays have axes (row, channel)."""
         pair, weighted = (rows.antenna1, rows.antenna2), weight * model.conj()
         np.add.at(self._cross, pair, np.einsum("rc,rc->r", weighted, data).astype(complex))
         np.add.at(self._power, pair, np.einsum("rc,rc->r", weighted, model).real.astype(float))

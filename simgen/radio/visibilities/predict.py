@@ -86,6 +86,6 @@ def draw_gains(rng: np.random.Generator, instrument: Instrument, stations: int) 
 
 
 def baseline_gains(gains: Array, rows: Rows) -> Array:
-    """Give g_1 conj(g_2), with axes (row, 1)."""
+    """Give g_1 conj(g_2), the product of each row's two station gains, with axes (row, 1)."""
     product = gains[rows.antenna1] * gains[rows.antenna2].conj()
     return product.astype(np.complex64)[:, np.newaxis]

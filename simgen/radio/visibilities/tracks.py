@@ -42,7 +42,7 @@ class Rows:
 
     @cached_property
     def run(self) -> int:
-        """The number of channels across which a phase can be advanced in equal steps."""
+        """How many channels, at most 16, are evenly spaced and can share one step of phase."""
         channels = len(self.frequency)
         uneven = abs(np.diff(self.frequency, 2)).max(initial=0) * abs(self.uvw).max() / LIGHT_SPEED
         return 1 if uneven > 1e-9 else -(-channels // -(-channels // _RUN))

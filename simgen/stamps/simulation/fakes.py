@@ -129,7 +129,7 @@ def _peaks(image: Array) -> tuple[Array, Array]:
 
 
 def _seeing(frames: Frames) -> float:
-    """Measure the FWHM of the science image's stars."""
+    """Give the 30th percentile of the FWHMs, in pixels, of the science image's bright stars."""
     widths = np.zeros(0)
     if "science" in frames.images and len((peaks := _peaks(frames.images["science"]))[0]):
         x, y = (axis[:: len(axis) // _MOST_STARS + 1] for axis in peaks)
