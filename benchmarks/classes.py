@@ -154,7 +154,7 @@ def peers() -> None:
 
 
 def labels() -> None:
-    """Give ten labels of each class, and score the other sources."""
+    """Give ten labels of each class, and score the other sources. Only the labels differ."""
     for name, classes in NAMED.items():
         (curves, truth), results = load(name), []
         for draw in range(10):
@@ -162,7 +162,7 @@ def labels() -> None:
             asked, rest = trainkit.Classifying(classes=classes), ~truth.index.isin(given.index)
             named = given[["source_id", "label"]]
             both = trainkit.classify(
-                curves, asked, labels=named, seed=draw, workers=ONE
+                curves, asked, labels=named, seed=1, workers=ONE
             ).to_pandas()
             trees = ExtraTreesClassifier(300, max_features=0.25, random_state=1)
             trees.fit(own_features(name)[given.index], given["label"].tolist())

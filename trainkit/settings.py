@@ -101,9 +101,10 @@ class Classifying(Settings):
     classes: tuple[str, ...] = setting((), "Classes to name; by default all that suit the bands.")
     mix: Mix = setting((), "Recipe whose [[mix]] gives your own classes, in place of the library.")
     prior: str = setting(
-        "equal",
-        "equal: the variable classes are equally likely, and the steady share is estimated. "
-        "estimate: every share is. Or give weights, as in mira=3,steady=100.",
+        "auto",
+        "equal: the variable classes are equally likely. sky: those that are common on the sky "
+        "count more. auto: sky if most sources are steady, or else equal. estimate: fit every "
+        "share. Or give weights, as in mira=3,steady=100.",
     )
     examples: int | None = setting(
         None, "Simulated sources of each class; by default 18,000 in all.", ge=20, le=100_000
@@ -115,7 +116,7 @@ class Classifying(Settings):
 
     def weights(self) -> dict[str, float]:
         """Give the weights that `prior` states."""
-        if self.prior in ("equal", "estimate"):
+        if self.prior in ("auto", "equal", "sky", "estimate"):
             return {}
         pairs = [pair.partition("=")[::2] for pair in as_words(self.prior)]
         with suppress(ValueError):
@@ -123,7 +124,8 @@ class Classifying(Settings):
             if weights and all(0 < weight < math.inf for weight in weights.values()):
                 return weights
         raise InputError(
-            f"`prior` is equal, estimate, or weights above 0 as in mira=3; not '{self.prior}'."
+            "`prior` is auto, equal, sky, estimate, or weights above 0 as in mira=3; "
+            f"not '{self.prior}'."
         )
 
 

@@ -20,7 +20,7 @@ _VERDICTS = {"variable": "", "unsure": "", "stable": STEADY, "constant": STEADY}
 _VERDICTS |= dict.fromkeys(("artefact", "artifact", "bogus"), "artefact")
 
 _EVEN_SHARE = 15  # With so many labels of a class, their copies are as many as its simulations.
-_MOST_COPIES = 100
+_MOST_COPIES = 50
 # The scatter, in ln, of a copy's time scale, of its amplitude, and of its flux against frequency.
 _STRETCH, _AMPLITUDE, _TILT = 0.1, 0.15, 0.3
 _FEWEST_KEPT = 0.6

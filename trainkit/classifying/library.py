@@ -26,6 +26,13 @@ CHECKED = {
 }
 """The surveys whose real objects each class of the library has been tested on."""
 
+ON_THE_SKY = {"eclipsing": 10, "semiregular": 3, "agn": 3, "rr_lyrae_ab": 3, "scintillator": 3}
+"""The weights of the commonest classes in a whole survey, beside 1 for any other.
+
+They understate the differences, so that a rare class can still win: for each delta Scuti star, ZTF
+has about 20 binaries and 7 slow giants (Chen et al. 2020).
+"""
+
 _HIGHEST_RADIO = 1e12  # Hz.
 
 

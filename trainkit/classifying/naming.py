@@ -19,9 +19,9 @@ from simgen.runtime.parallel import Workers
 from simgen.sources.families import Family
 from simgen.table import Array, Table
 from trainkit.classifying.labels import Labels, templates
-from trainkit.classifying.library import choose_classes, class_named, is_radio
+from trainkit.classifying.library import ON_THE_SKY, choose_classes, class_named, is_radio
 from trainkit.classifying.simulating import Simulator, measured_points, varies
-from trainkit.classifying.survey import Targets, random_sources
+from trainkit.classifying.survey import CLEANING, Targets, random_sources
 from trainkit.feature_table import FeatureBlock, feature_blocks, first_of_each_source, map_features
 from trainkit.hybrid.building import write_build
 from trainkit.hybrid.dataset import read_dataset
@@ -37,18 +37,17 @@ from trainkit.models.classes import (
 )
 from trainkit.models.trained import CLASSES, Model
 from trainkit.settings import Classifying, Training
-from trainkit.variability.settings import Cleaning
 from trainkit.variability.shape.all_bands import FEWEST_POINTS
 
-_SAMPLE, _FEWEST_IN_SAMPLE = 3000, 400
+_SAMPLE, _SAMPLE_PER_EXAMPLE = 8000, 8  # The more steady sources, the rarer the faults they show.
 _EXAMPLES, _MOST_POINTS = 18_000, 20_000_000  # In a set.
 _EXAMPLES_OF_A_CLASS = (200, 3000)
 _FEWEST_EXAMPLES = 20
 _MOST_FOR_THE_PRIOR = 50_000
 _UNKNOWN_WEIGHT = 1 / 3  # Beside 1 for a class. With more, it takes the classes' unusual members.
-_MOST_STEADY = 0.8
-"""A few thousand examples can't show odds of more than some hundreds, so a prior nearer the truth
-would call even a plain variable steady."""
+_MOST_STEADY = 35
+"""The steady share, over the mean share of the other classes. A few thousand examples can't show
+odds of more than some hundreds, so a prior nearer the truth would call a plain variable steady."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -108,7 +107,7 @@ def name_sources(
         raise unknown("class in `prior`", name, [*classes, STEADY])
     affordable = min(_EXAMPLES, _MOST_POINTS // int(sample.counts.mean())) // (len(classes) + 1)
     count = settings.examples or int(np.clip(affordable, *_EXAMPLES_OF_A_CLASS))
-    sample = sample.select(random_sources(max(2 * count, _FEWEST_IN_SAMPLE), seed)(sample.sources))
+    sample = sample.select(random_sources(_SAMPLE_PER_EXAMPLE * count, seed)(sample.sources))
 
     stable, variable, hosts = _examples(
         targets, sample, classes, labels, families, count, seed, workers
@@ -117,7 +116,7 @@ def name_sources(
     # The sample is clean already, and other curves are to be cleaned as it was.
     write_build(set_path, stable, variable, features=["shape"], clean=False, workers=workers)
     dataset = read_dataset(set_path)
-    dataset.meta["cleaning"] = plain(Cleaning())
+    dataset.meta["cleaning"] = plain(CLEANING)
     trained = train_classes(dataset, Training(model=CLASSES), seed, provenance(dataset), workers)
     classifier = trained.model.classifiers[CLASSES]
     assert isinstance(classifier, ClassModel)
@@ -125,6 +124,8 @@ def name_sources(
     judge = partial(_likelihoods, classifier)
     blocks = map_features(judge, targets.curves, ["shape"], workers, targets.epochs)
     rows = table.concatenate(list(blocks))
+    if settings.prior == "sky" or (settings.prior == "auto" and hosts):
+        weights = dict(ON_THE_SKY)
     classifier.prior = _prior(rows["likelihoods"], list(classifier.prior), settings.prior, weights)
     rows = class_table(classifier, rows["likelihoods"], rows)
     unseen = [name for name in classes if name != UNKNOWN and name not in classifier.prior]
@@ -197,9 +198,9 @@ def _prior(
     shares = np.array([weights.get(name, 1.0) for name in names])
     prior = estimated_prior(judged, shares, np.array(free))
     steady = np.array(names) == STEADY
-    if STEADY not in weights and prior[steady].sum() > _MOST_STEADY:
-        prior = np.where(steady, _MOST_STEADY, prior * (1 - _MOST_STEADY) / prior[~steady].sum())
-    return dict(zip(names, prior.tolist(), strict=True))
+    if STEADY not in weights:
+        prior[steady] = np.minimum(prior[steady], _MOST_STEADY * prior[~steady].mean())
+    return dict(zip(names, (prior / prior.sum()).tolist(), strict=True))
 
 
 def _on_labels(rows: Table, labels: Labels) -> dict[str, Any] | None:

@@ -20,6 +20,9 @@ from trainkit.feature_table import Catalogue, FeatureBlock, assessed, cleaned, m
 from trainkit.quality.epochs import EpochQuality
 from trainkit.variability.settings import Cleaning
 
+CLEANING = Cleaning(epochs="all")
+"""Every image's gain is divided out, since it would hide a small variation."""
+
 Choice = Callable[[Table], Array]
 """Gives the rows to keep of a table of sources."""
 
@@ -50,7 +53,7 @@ def whole_catalogue(
     with opened(catalogue, (), reading, workers, output) as given:
         if isinstance(given, FeatureBlock):
             raise InputError(f"{name_of(catalogue)} holds only features; give the light curves.")
-        epochs = assessed(given, Cleaning(), workers)
+        epochs = assessed(given, CLEANING, workers)
 
         def select(choice: Choice) -> LightCurves:
             def chosen(curves: LightCurves) -> LightCurves:

@@ -35,6 +35,7 @@ _PERIOD_OF = {
     "eclipsing": "orbital_period",
 }
 _BINS = 5
+_CYCLE_SEEN, _SPREAD_SEEN = 10.0, 3.0  # ln of a Bayes factor, and the quartiles' width in errors.
 
 
 def learn_families(
@@ -148,7 +149,7 @@ def train_classes(
     periods.pop(UNKNOWN, None)
     models = FoldModels(TreesAndNetwork(seed % 2**32), settings.folds)
     classifier = ClassModel(models, features, {}, periods).restore({})
-    rows = table.take(rows, classifier.can_judge(rows))
+    rows = table.take(rows, classifier.can_judge(rows) & ~_lost_in_the_noise(rows, [*periods]))
     names = np.unique(rows["family"]).tolist()
     if len(names) < 2 or len(np.unique(rows["group"] % settings.folds)) < settings.folds:
         raise InputError(
@@ -168,3 +169,13 @@ def train_classes(
     )
     named = classifier.name(classifier.likelihoods(rows, held_out=True), rows)
     return TrainedClasses(model, dataset, rows | named)
+
+
+def _lost_in_the_noise(rows: Table, periodic: list[str]) -> Array:
+    """Mark the simulated periodic stars in which neither the cycle nor a wide spread is seen.
+
+    They look like a steady source with a few bad points, and would teach the model to name those.
+    """
+    simulated = np.isin(rows["family"], periodic) & (rows["origin"] != "real")
+    cycle, spread = (rows.get(name, np.inf) for name in ("cycle_evidence", "spread_sigma"))
+    return simulated & ~((cycle > _CYCLE_SEEN) | (spread > _SPREAD_SEEN))
