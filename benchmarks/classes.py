@@ -1,6 +1,7 @@
 """`trainkit classify` on real objects of known class, and its speed. Needs light-curve.
 
 python benchmarks/classes.py [accuracy] [peers] [labels] [periods] [unknown] [surveys] [marks]
+                             [memory]
 
 Each figure is given for all the sources, and then in brackets for the half that the library's
 ranges were not adjusted to.
@@ -15,7 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import DATA, Result, call
+from harness import DATA, Result, call, process
+from scale import survey
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.ensemble import RandomForestClassifier as Forest
 from sklearn.metrics import roc_auc_score
@@ -161,9 +163,7 @@ def labels() -> None:
             given = truth[truth["scored"]].groupby("label").sample(10, random_state=draw)
             asked, rest = trainkit.Classifying(classes=classes), ~truth.index.isin(given.index)
             named = given[["source_id", "label"]]
-            both = trainkit.classify(
-                curves, asked, labels=named, seed=1, workers=ONE
-            ).to_pandas()
+            both = trainkit.classify(curves, asked, labels=named, seed=1, workers=ONE).to_pandas()
             trees = ExtraTreesClassifier(300, max_features=0.25, random_state=1)
             trees.fit(own_features(name)[given.index], given["label"].tolist())
             alone = as_table(trees.predict_proba(own_features(name)), trees.classes_, truth.index)
@@ -251,6 +251,17 @@ def marks() -> None:
         print(f"rounding {rounding}: marks_auc {built.checks['marks_auc']:.3f}", flush=True)
 
 
+def memory() -> None:
+    """Apply a stored model to folders of Parquet, one four times as large as the other."""
+    with tempfile.TemporaryDirectory() as scratch:
+        work = Path(scratch)
+        trainkit.classify(survey(work / "first", 10_000), output=work / "model", seed=1)
+        for sources in (200_000, 800_000):
+            given = work / "model", survey(work / str(sources), sources)
+            cost = process("trainkit", "apply", *given, "-o", work / f"{sources}.csv", "--jobs", 1)
+            print(f"{sources:,} sources: {cost.cpu:.0f} s, {cost.memory / 1e9:.2f} GB", flush=True)
+
+
 def run(size: str) -> Iterator[Result]:
     count = 200 if size == "small" else 2000
     catalina = simgen.read_catalogue(DATA / "catalina" / "lightcurves.parquet")
@@ -268,7 +279,7 @@ def run(size: str) -> Iterator[Result]:
 
 
 if __name__ == "__main__":
-    parts = accuracy, peers, labels, periods, unknown, surveys, marks
+    parts = accuracy, peers, labels, periods, unknown, surveys, marks, memory
     for part in parts:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -10,6 +10,7 @@ import simgen
 import trainkit
 from simgen import Component, InputError, Workers
 from trainkit import Classifying
+from trainkit.classifying.naming import _prior
 from trainkit.learning.families import class_scores
 from trainkit.models.classes import estimated_prior
 
@@ -46,7 +47,10 @@ def test_a_survey_is_named_from_simulations_alone(survey, named):
     np.testing.assert_allclose(both.filter(like="p_").sum(axis=1), 1, rtol=1e-5)
     assert table.iloc[-1][["class", "note"]].tolist() == ["unknown", "fewer than 5 points"]
     assert summary["steady_hosts"] >= 145
-    assert summary["prior"]["steady"] == pytest.approx(0.8)
+    # In a whole survey the classes are weighted as on the sky, and the steady share is estimated.
+    prior = summary["prior"]
+    assert prior["eclipsing"] / prior["agn"] == pytest.approx(10 / 3)
+    assert prior["steady"] == pytest.approx(150 / 174, abs=0.03)
     assert set(trainkit.read_dataset(folder / "set.h5").rows["family"]) == {*names, "stable"} - {
         "steady"
     }
@@ -99,6 +103,32 @@ def test_the_number_of_workers_changes_nothing_and_the_prior_only_weighs(sky):
     np.testing.assert_allclose(odds[1], 7 * odds[0])
 
 
+def test_binaries_that_show_no_cycle_are_not_learnt_from(sky, tmp_path):
+    rows = sky.stars(["steady"] * 60, points=40)[0]
+    hosts = simgen.read_catalogue(rows)
+    narrow = {"eclipse_width": 0.03, "ellipsoidal": 0, "period": {"uniform": [5, 50]}}
+    mix = [
+        Component(
+            family="eclipsing", name="wide", parameters={"eclipse_width": 0.4, "period": 3.3}
+        ),
+        Component(family="eclipsing", name="narrow", parameters=narrow),
+    ]
+    variables = simgen.inject_into(hosts, simgen.Variability(mix=mix), 3, seed=1)
+    dataset = trainkit.build(hosts, variables, features=["shape"])
+    trained = trainkit.train(dataset, trainkit.Training(model="classes", folds=2), seed=1)
+    built, learnt = (pd.Series(r["family"]).value_counts() for r in (dataset.rows, trained.rows))
+    # One or two of 40 points fall in a narrow eclipse, as one or two of any star's may be bad.
+    assert built["narrow"] > 30
+    assert learnt.get("narrow", 0) < built["narrow"] / 2  # About 25%, give or take 5%.
+    assert learnt["wide"] == built["wide"]
+
+
+def test_a_plain_variable_is_named_among_very_many_steady_sources():
+    likelihoods = np.array([[0.01, 0.99]] * 9999 + [[0.99, 0.01]])
+    prior = _prior(likelihoods, ["mira", "steady"], "equal", {})
+    assert 0.9 < prior["steady"] < 0.99
+
+
 def test_a_searchs_candidates_are_classified_for_its_vetting_page(cli, survey, tmp_path):
     found = trainkit.search(survey[0], trainkit.Search(injections=0), output=tmp_path / "s", seed=1)
     (tmp_path / "verdicts.csv").write_text(
@@ -122,7 +152,7 @@ def test_a_searchs_candidates_are_classified_for_its_vetting_page(cli, survey, t
         ({"classes": "mira,cepheed"}, None, "unknown class 'cepheed'. Did you mean 'cepheid'"),
         ({"classes": "mira"}, None, "nothing to tell mira from; name at least two"),
         ({"prior": "mirra=2"}, None, "unknown class in `prior` 'mirra'"),
-        ({"prior": "mira"}, None, "`prior` is equal, estimate, or weights"),
+        ({"prior": "mira"}, None, "`prior` is auto, equal, sky, estimate, or weights"),
         ({}, {"source_id": ["nobody"], "class": ["mira"]}, "nobody is not in the catalogue"),
         ({}, {"source_id": ["S0000"] * 2, "class": ["mira", "agn"]}, "S0000 has two classes"),
         ({}, {"source_id": ["S0000"], "label": ["variable"]}, "names no source's class"),

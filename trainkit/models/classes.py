@@ -25,7 +25,7 @@ OF_PERIODS = (
 """The features from which a source's period is chosen."""
 
 _CLEARLY_PERIODIC = 20.0  # ln of a Bayes factor.
-_QUANTILES = 64
+_QUANTILES, _TREES = 64, 40
 _LEAST_SHARE = 3e-4  # Neither model alone rules a class out.
 _PRIOR_STEPS = 200
 
@@ -43,29 +43,31 @@ class TreesAndNetwork(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Array, y: Array, sample_weight: Array | None = None) -> Self:
         """Fit the two."""
-        from sklearn.ensemble import ExtraTreesClassifier
+        from sklearn.tree import ExtraTreeClassifier
 
         from trainkit.models.network import Network
 
         self.quantiles_ = np.nanquantile(X, np.linspace(0, 1, _QUANTILES), axis=0).T
-        values, weights = (
-            self._ranked(X),
-            np.ones(len(X)) if sample_weight is None else sample_weight,
-        )
-        trees = ExtraTreesClassifier(40, min_samples_leaf=5, max_features=0.25)
-        self.trees_ = fit_weighted(trees.set_params(random_state=self.seed), values, y, weights)
+        self.classes_, values = np.unique(y), self._ranked(X)
+        weights = np.ones(len(X)) if sample_weight is None else sample_weight
+        # Not scikit-learn's forest, which can clear the warning filters when run in two threads.
+        tree = ExtraTreeClassifier(min_samples_leaf=5, max_features=0.25)
+        seeds = np.random.RandomState(self.seed).randint(2**31 - 1, size=_TREES).tolist()
+        self.trees_ = [
+            fit_weighted(tree.set_params(random_state=seed), values, y, weights) for seed in seeds
+        ]
         # The more classes there are, the more weights must be allowed to grow.
-        network = Network((96,), alpha=15 / len(self.trees_.classes_), learning_rate_init=3e-3)
+        network = Network((96,), alpha=15 / len(self.classes_), learning_rate_init=3e-3)
         network.set_params(max_iter=40, batch_size=min(200, len(X)), random_state=self.seed)
         self.network_ = fit_weighted(network, _with_gaps_marked(values), y, weights)
         del self.network_._optimizer  # It serves only to train further.
-        self.classes_ = self.trees_.classes_
         return self
 
     def predict_proba(self, X: Array) -> Array:
         """Give each row's probability of each class."""
         values = self._ranked(X)
-        shares = (self.trees_.predict_proba(values) + _LEAST_SHARE) ** 0.75
+        votes = sum(tree.predict_proba(values, check_input=False) for tree in self.trees_)
+        shares = (votes / len(self.trees_) + _LEAST_SHARE) ** 0.75
         shares *= (self.network_.predict_proba(_with_gaps_marked(values)) + _LEAST_SHARE) ** 0.55
         return shares / shares.sum(axis=1, keepdims=True)
 
