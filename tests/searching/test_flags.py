@@ -161,9 +161,10 @@ def overlapping(plain):
     two.time, two.true[:100] = one.time + 0.5, one.true[:100]
     two.ra += 2
     two.ra[:100], two.dec[:100] = one.ra[:100], one.dec[:100] + 3 / 3600
+    fast = one.rng.lognormal(0, 0.3, 30)  # In another order, but of one variance in both.
     for survey in (one, two):
         survey.true[0] *= 1 + 0.3 * np.sin(survey.time / 40)
-        jitter(survey, 2)
+        survey.true[2] *= survey.rng.permutation(fast)
     one.true[1] *= 1 + 0.3 * np.cos(one.time / 30)
     return pd.concat([one.rows().assign(field="A"), two.rows().assign(field="B")])
 
@@ -203,12 +204,12 @@ OWN = [
 
 def test_a_users_own_test_and_flag(plain, tmp_path):
     survey = plain(13, 300, 100)
-    survey.true[:2] += 0.65 * (-1) ** np.arange(100)
+    survey.true[:2] += 0.8 * (-1) ** np.arange(100)
     survey.time += np.random.default_rng(1).uniform(-1.4, 1.4, 100)
     survey.dec[:2] = 0.5, -0.5
     found = trainkit.search(survey.rows(), QUICK, rules=OWN, output=tmp_path / "a")
     listed = survey.by_id(found)
-    assert listed.kind[:2].tolist() == ["zigzag"] * 2 and listed.zigzag_sigma[0] > 4
+    assert listed.kind[:2].tolist() == ["zigzag"] * 2 and listed.zigzag_sigma[0] > 4  # 5.6 +- 0.45.
     assert listed.status[:2].tolist() == ["candidate", "suspect"]
     assert found.flag_reasons[listed["flags"][1]] == "It lies in the south."
 

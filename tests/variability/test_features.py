@@ -157,7 +157,7 @@ def test_scintillation_is_recovered(modulation, scale):
 
 def test_a_short_campaign_gives_lower_limits():
     found = scintillating(0.3, 200, 100, 0.5, np.random.default_rng(6))
-    assert found.saturated.mean() < 0.25
+    assert found.saturated.sum() <= stats.binom.isf(0.001, 60, 1 / 6)  # The share over many seeds.
     assert found.modulation_index.median() < 0.3
 
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import simgen
 from simgen import InputError, Noise, Survey
@@ -76,7 +77,7 @@ def test_a_field_with_too_few_bright_sources_is_left_and_says_so(sources):
 
 def test_the_papers_cuts_on_noise_and_beam():
     curves, rng = survey(30, fields=1, bands=1.4e8, epochs=2000), np.random.default_rng(1)
-    sigma = np.r_[np.full(100, 20), rng.standard_normal(1900)]
+    sigma = np.r_[np.full(100, 20), rng.permutation(special.ndtri(np.arange(1, 1901) / 1901))]
     beams = {"beam_major": np.where(np.arange(2000) == 999, 1.5, 1.1), "beam_minor": np.ones(2000)}
     curves = replace(curves, epochs=curves.epochs | beams | {"rms": 10 ** (0.07 * sigma - 2)})
     assert not assess_epochs(curves).epochs["rejected"].any()
