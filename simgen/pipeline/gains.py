@@ -82,10 +82,8 @@ def fit_gains(
     for _ in range(_ROUNDS):
         level, scatter = robust_means(flux - shift, sigma, offsets, level)
         covariance, fit = np.zeros((images, terms, terms)), np.zeros((images, terms))
-        points, flat = (
-            (flux, offsets, epoch, level, shapes, products, weight),
-            covariance.reshape(images, terms**2),
-        )
+        points = flux, offsets, epoch, level, shapes, products, weight
+        flat = covariance.reshape(images, terms**2)
         _normal_equations(*points, shift, sigma, scatter, flat, fit)
         _solve(covariance, fit, prior[pointing], np.empty(terms))
         _predict(*points, flat, fit, shift)
@@ -112,13 +110,13 @@ def robust_means(
     `prior` that is worth that many points. For Gaussian noise it is 0.83 of the rms.
     """
     centre, width = start.astype(float), np.ones(len(start))
-    _student(values, 1 / sigma**2, offsets, prior, centre, width)
+    _student(values, 1 / sigma**2, offsets, float(prior), centre, width)
     return centre, width
 
 
 def group_scatter(deviates: Array, group: Array, groups: int) -> tuple[Array, Array]:
     """Give the width of a Student's t about zero: for each group, and for each point's fellows."""
-    variance, others = np.ones(groups), np.empty(len(group))
+    variance, others, group = np.ones(groups), np.empty(len(group)), np.asarray(group, int)
     _group_variances(deviates, group, variance, np.empty(groups), np.empty(groups), others)
     return np.sqrt(variance), np.sqrt(others)
 

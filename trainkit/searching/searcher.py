@@ -77,16 +77,8 @@ class Searcher:
         asked = [test for test in tests if settings.kind in ("any", test.name)]
         weights = {test.name: test.weight * (test in asked) for test in tests}
         reasons = {flag.name: flag.reason for flag in flags}
-        return cls(
-            settings,
-            quality,
-            noise,
-            dict(sorted(learnt.items())),
-            weights,
-            reasons,
-            {flag.name: flag.about for flag in flags},
-            own=own,
-        )
+        about, learnt = {flag.name: flag.about for flag in flags}, dict(sorted(learnt.items()))
+        return cls(settings, quality, noise, learnt, weights, reasons, about, own=own)
 
     def series(self, curves: LightCurves, survey: Series | None = None) -> Series:
         """Prepare a corrected batch, or with its `survey`, other curves on the same images."""

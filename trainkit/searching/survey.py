@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from simgen import table
 from simgen.core.errors import InputError
@@ -129,7 +130,7 @@ def images_in(blocks: Sequence[Block], quality: Quality | None) -> tuple[EpochQu
     if quality is None:
         return None, 0
     found = table.in_common([copied(part_of(block, "images")) for block in blocks])
-    count = len(np.unique(np.concatenate([block["image_keys"] for block in blocks])))
+    count = len(pd.unique(np.concatenate([block["image_keys"] for block in blocks])))
     return EpochQuality(found, quality), count
 
 

@@ -56,11 +56,8 @@ def compare_fields(sources: Table, changed: Array, batches: Sequence[Batch]) -> 
     names = sources.get("field", sources.get("catalogue", on_sky))[agree["other"]].astype(str)
     confirmed, refuted = np.zeros(len(on_sky), names.dtype), np.zeros(len(on_sky), bool)
     confirmed[agree["one"]], refuted[differ["one"]] = names, True
-    return {
-        "confirmed_by": confirmed,
-        "flag_refuted": refuted & (confirmed == ""),
-        "on_sky": on_sky,
-    }
+    refuted &= confirmed == ""
+    return {"confirmed_by": confirmed, "flag_refuted": refuted, "on_sky": on_sky}
 
 
 def _slopes(sources: Table, one: Array, other: Array, batches: Sequence[Batch]) -> pd.DataFrame:

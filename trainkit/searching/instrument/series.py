@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from simgen.core.errors import InputError
@@ -85,6 +84,12 @@ class Series:
         """Each source's direction, as a unit vector; zero if it has none."""
         return np.nan_to_num(unit_vectors(self.sources["ra"], self.sources["dec"]))
 
+    @cached_property
+    def _images(self) -> tuple[Array, Array]:
+        """Each image's pointing, and its number of rows."""
+        pointing = pointing_of(self.curves)
+        return pointing, np.bincount(self.curves.measurements["epoch"], minlength=len(pointing))
+
     def each(self, function: Callable[[Array, Array, Array], Any]) -> Array:
         """Call `function(time, change, sigma)` for each source with points; the others get 0."""
         points = self.time, self.change, self.sigma
@@ -125,10 +130,12 @@ class Series:
 
         Both are rows of the epochs. Where the asker is `counted` among the events, it is left out.
         """
-        pointing, epoch = pointing_of(self.curves), self.curves.measurements["epoch"]
-        count, held = (np.bincount(x, minlength=len(pointing)) for x in (events, epoch))
-        elsewhere, rows = (np.bincount(pointing, x)[pointing] - x for x in (count, held))
-        return beyond_chance(count[asked] - counted, (held * (elsewhere + 1) / rows.clip(1))[asked])
+        pointing, held = self._images
+        count = np.bincount(events, minlength=len(pointing))
+        elsewhere, rows = (
+            np.bincount(pointing, x)[pointing[asked]] - x[asked] for x in (count, held)
+        )
+        return beyond_chance(count[asked] - counted, held[asked] * (elsewhere + 1) / rows.clip(1))
 
 
 def beyond_chance(count: Array, expected: Array) -> Array:
@@ -138,4 +145,6 @@ def beyond_chance(count: Array, expected: Array) -> Array:
 
 def rows_by(group: Array) -> dict[int, Array]:
     """List the rows that have each value of `group`."""
-    return pd.Series(group).groupby(group).indices
+    order = np.argsort(group, kind="stable")
+    names, starts = np.unique(group[order], return_index=True)
+    return dict(zip(names.tolist(), np.split(order, starts[1:]), strict=True))
