@@ -204,12 +204,12 @@ OWN = [
 
 def test_a_users_own_test_and_flag(plain, tmp_path):
     survey = plain(13, 300, 100)
-    survey.true[:2] += 0.8 * (-1) ** np.arange(100)
+    survey.true[:2] = 10 + 0.8 * (-1) ** np.arange(100)
     survey.time += np.random.default_rng(1).uniform(-1.4, 1.4, 100)
     survey.dec[:2] = 0.5, -0.5
     found = trainkit.search(survey.rows(), QUICK, rules=OWN, output=tmp_path / "a")
     listed = survey.by_id(found)
-    assert listed.kind[:2].tolist() == ["zigzag"] * 2 and listed.zigzag_sigma[0] > 4  # 5.6 +- 0.45.
+    assert listed.kind[:2].tolist() == ["zigzag"] * 2 and listed.zigzag_sigma[0] > 4  # 5.6 +- 0.4.
     assert listed.status[:2].tolist() == ["candidate", "suspect"]
     assert found.flag_reasons[listed["flags"][1]] == "It lies in the south."
 
