@@ -132,9 +132,10 @@ def opened(
     workers: Workers | None,
     output: PathLike | None = None,
 ) -> Iterator[Opened]:
-    """Read a catalogue, unless it can be streamed. A table of features must hold the `names`.
+    """Open a catalogue: in memory, or if it can be streamed, on disk.
 
-    Large Parquet is regrouped into pieces, which lie in `OUTPUT.partial` until the block ends.
+    A table of features must hold the `names`. Large Parquet is regrouped by source into pieces,
+    which lie in `OUTPUT.partial` until the `with` block ends.
     """
     check_features(names)
     reading = reading_for([catalogue], reading)
@@ -204,7 +205,7 @@ def feature_blocks(
 
 
 def cleaned(curves: LightCurves, epochs: EpochQuality | None) -> LightCurves:
-    """Clean a block of curves, at no cost if there is nothing to do."""
+    """Drop the curves' points in rejected `epochs`, and divide the others by their gains."""
     if epochs is None or not (epochs.corrected | epochs.epochs["rejected"]).any():
         return curves
     own = epochs if epochs.describes(curves.epochs) else epochs.on(curves.epochs)

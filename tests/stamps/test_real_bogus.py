@@ -150,7 +150,6 @@ def test_the_small_recipe_runs_every_model_and_analysis(cli, tmp_path, fresh):
         assert roc_auc_score(scored.label == "real", scored.score) > 0.7, name
     page = (tmp_path / "report.html").read_text()
     for title in (
-        "Parameter search",
         "Importance",
         "Brightness",
         "Errors",

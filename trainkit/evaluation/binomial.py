@@ -70,11 +70,10 @@ def _first_crossing(snr: Array, fraction: Array, injected: Array, level: float) 
 def rise_sigma(
     before: tuple[Array, Array], after: tuple[Array, Array], shift: float = 0.0, scale: float = 1.0
 ) -> Array:
-    """Test whether a binomial probability has risen to more than `scale` times itself + `shift`.
+    """Give the significance, in sigma, of p_after > `scale` x p_before + `shift`.
 
-    `before` and `after` are each (events, trials). The result is the root of twice the log
-    likelihood ratio, a one-sided Gaussian deviate; it is zero where the fractions are within
-    the allowance.
+    `before` and `after` are each binomial (events, trials). The result is sqrt(2 ln(likelihood
+    ratio)) against the best fit on that boundary, and 0 where the fractions are within it.
     """
     counts = np.array(np.broadcast_arrays(*before, *after), float)
     beyond = counts[2] / counts[3] > scale * counts[0] / counts[1] + shift + 1e-12

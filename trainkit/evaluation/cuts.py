@@ -1,4 +1,4 @@
-"""Cuts at a false-positive rate: which rates a sample supports, and how well it then knows them."""
+"""Cuts at a false-positive rate: the rates that a sample allows, and their intervals."""
 
 import math
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ class SkyRates(Summary):
 
 
 def supported_rate(rate: float | None, groups: Array) -> float:
-    """Refuse a false-positive rate r with the bogus stamps of fewer than 3 / r objects.
+    """Check a false-positive rate r: it needs the bogus stamps of at least 3 / r objects.
 
     With no rate, give the lowest of 1%, 2%, 5% and 10% for which there are 5 / r objects.
     """

@@ -16,7 +16,7 @@ _RESAMPLES = 2000
 
 @dataclass(frozen=True)
 class Metrics(Summary):
-    """How a set of predictions fared. Intervals are 95%, from resampling whole groups.
+    """The counts and rates of a selection, with 95% intervals from resampling whole groups.
 
     The counts are of rows, unweighted. `precision` is what they imply at `prevalence`.
     """
@@ -44,7 +44,7 @@ def positive_weight(positive: Array, prevalence: float | None) -> float:
 
 
 def measure(score: Array, positive: Array, groups: Array, prevalence: float | None) -> Metrics:
-    """Judge scores, of which those above zero are candidates.
+    """Give the counts, precision, recall and AUC of the selection score > 0, with intervals.
 
     The intervals come from a Bayesian bootstrap over groups, with half a group of each outcome
     as a Jeffreys prior, so that no errors at all still leave an interval of some width.
@@ -84,7 +84,10 @@ def measure(score: Array, positive: Array, groups: Array, prevalence: float | No
 
 
 def rates(counts: Array, prevalence: float | Array) -> Array:
-    """Turn TP, FP, FN and TN into precision at `prevalence`, recall and false-positive rate."""
+    """Turn TP, FP, FN and TN into precision, recall r and false-positive rate f.
+
+    r = TP / (TP + FN), f = FP / (FP + TN), and precision = p r / (p r + (1 - p) f) at prevalence p.
+    """
     tp, fp, fn, tn = counts
     recall, false_rate = tp / (tp + fn), fp / (fp + tn)
     with np.errstate(invalid="ignore"):

@@ -9,7 +9,7 @@ from simgen.table import Array
 
 
 class Splitter:
-    """Shares out groups of rows: those of positives, of negatives and of both, each evenly.
+    """Splits rows at random, keeping each group whole and the classes in proportion.
 
     Attributes
     ----------
@@ -32,7 +32,7 @@ class Splitter:
             )
 
     def folds(self, count: int, rng: np.random.Generator) -> Array:
-        """Deal the groups out in turn, and give each row's fold, from 0 to `count` - 1."""
+        """Give each row's fold, from 0 to `count` - 1, by dealing out the shuffled groups."""
         self.require(count, f"{count} grouped folds need")
         order = np.lexsort((rng.permutation(len(self._size)), self._stratum))
         return (np.argsort(order) % count)[self.group]
@@ -40,10 +40,10 @@ class Splitter:
     def parts(
         self, shares: Sequence[float], rng: np.random.Generator, least: Sequence[int] = (1, 1)
     ) -> Array:
-        """Give each row's part: one for each of `shares` of the rows, and then the rest.
+        """Number each row's part: one for each of `shares` of the rows, and a last for the rest.
 
-        Each part gets `least` groups of a class, if there are enough. A part does not depend
-        on the shares after it, and the last of `shares` grows by adding to what it had.
+        Each part gets at least `least` groups of a class, if there are enough. With the same `rng`,
+        a larger last share only adds rows to that part, and leaves the earlier ones as they were.
         """
         order, part = rng.permutation(len(self._size)), np.empty(len(self._size), np.int8)
         stratum, floor = self._stratum[order], np.cumsum(least)

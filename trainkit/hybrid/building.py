@@ -284,7 +284,7 @@ def _assemble(
 def _on_one_table_of_epochs(
     blocks: Iterable[FeatureBlock], pieces: Pieces, epochs: EpochQuality | None
 ) -> Iterator[FeatureBlock]:
-    """Move each piece's curves from its own epochs to the whole survey's, which a set stores."""
+    """Renumber each piece's epochs as rows of the whole survey's table, which a set stores."""
     every, rows = pieces.epochs()
     every = cleaned(replace(pieces.like, epochs=every), epochs).epochs
     for block, own in zip(blocks, rows, strict=True):
@@ -313,10 +313,10 @@ def _check_policies(inputs: list[dict[str, Any]]) -> None:
 
 
 def _with_hosts_groups(block: FeatureBlock, label: str, hosts: list[Table]) -> FeatureBlock:
-    """Note the stable sources in `hosts`, and give any injection into one of them its group.
+    """Give each injection the group of its host, so that no split parts them.
 
-    A source's group can differ between its light curves and a table of its features, and between
-    the files of two releases.
+    The IDs and groups of a stable block are added to `hosts`. A host is then found by its ID, since
+    its group can differ between its curves and its features, or between two releases.
     """
     rows = block.rows
     if label == "stable" and "host_id" not in rows:
@@ -340,7 +340,7 @@ def _with_hosts_groups(block: FeatureBlock, label: str, hosts: list[Table]) -> F
 def _rows(
     block: FeatureBlock, label: str, number: int, names: Sequence[str], counts: Counter[str]
 ) -> Table:
-    """Give a block's detected rows, in the columns that all inputs share, and add to `counts`."""
+    """Give a block's detected and visible rows, in a set's columns, and add them to `counts`."""
     given = block.rows
     detected = given.get("points", np.ones(table.length(given))) != 0
     hidden = detected & invisible(given) & (label == "variable")

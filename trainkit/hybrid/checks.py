@@ -174,9 +174,10 @@ def simulated_constants(dataset: Dataset) -> Table | None:
 
 
 def _sampling(sequences: Sequences, rows: Table) -> list[Array]:
-    """Describe when and how well light curves were measured, without looking at their fluxes.
+    """Give each curve's points, span, median and longest gap, limits, band and low errors.
 
-    Errors may rightly follow the flux, so only their lowest values count.
+    The fluxes are not used. Errors may rightly follow the flux, so only the lowest and the lower
+    quartile count.
     """
     inputs, curves = rows["input"], rows["curve"]
     longest, parts = sequences.lengths(inputs, curves).max(initial=2), []
@@ -193,7 +194,7 @@ def _sampling(sequences: Sequences, rows: Table) -> list[Array]:
 
 
 def in_plane(rows: Table) -> Array:
-    """Mark the rows of the variable search that have a place in the plane of log eta and V."""
+    """Mark the rows that are not new sources, and have eta > 0 and V > 0."""
     return ~is_new(rows) & (rows["eta"] > 0) & (rows["v"] > 0)
 
 

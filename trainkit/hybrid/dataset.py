@@ -74,7 +74,7 @@ class Dataset(Rows):
         return {"rows": len(self)} | counts | made
 
     def treated(self) -> dict[str, dict[str, Any]]:
-        """Say what was done to the epochs of each input whose epochs were assessed."""
+        """Count the rejected and corrected epochs of each input whose epochs were assessed."""
         inputs = [one for one in self.meta.get("inputs", ()) if "quality" in one.get("meta", {})]
         return {f"{one['label']}: {one['path']}": one["meta"]["quality"] for one in inputs}
 

@@ -1,4 +1,4 @@
-"""The epochs of a set's inputs, treated so that the treatment tells nothing of the class."""
+"""Which epochs are dropped and which gains divided out, alike for both classes of a set."""
 
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +10,7 @@ from trainkit.variability.settings import Cleaning
 
 @dataclass
 class Treatment:
-    """Decides on each input in turn, the stable ones first.
+    """Chooses the gains and the rejected epochs for each input, the stable ones first.
 
     Stable curves measure their own gains. Variables take those of the stable curves from the same
     images. Others, and those simulated with gains of their own, measure theirs if they can.
@@ -23,19 +23,19 @@ class Treatment:
 
     @property
     def cleaning(self) -> Cleaning:
-        """What was done. Of features alone it is not known, and they are taken to be raw."""
+        """The cleaning to record. If the stable inputs are only features, they count as raw."""
         unknown = self.asked.epochs == "all" and not self.seen_curves
         return replace(self.asked, epochs="bad") if unknown else self.asked
 
     def of_stable(self, given: Opened) -> EpochQuality | None:
-        """Assess a stable input."""
+        """Measure a stable input's gains and bad epochs, and keep them for the variables."""
         self.seen_curves |= not isinstance(given, FeatureBlock) or bool(given.meta.get("cleaning"))
         found = assessed(given, self.asked, self.workers)
         self.surveys += [found] if found else []
         return found
 
     def of_variable(self, given: Opened) -> EpochQuality | None:
-        """Give what is to be done to a variable input."""
+        """Give the gains and bad epochs to apply to a variable input, or None for none."""
         if isinstance(given, FeatureBlock) or self.cleaning.epochs != "all":
             return None
         head = outline(given, all_epochs=True)

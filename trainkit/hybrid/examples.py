@@ -28,7 +28,7 @@ _BLOCK_ROWS = 2**14
 
 
 def split_of(groups: Array, splits: Splits, seed: int) -> Array:
-    """Name each group's split, which depends on the seed and on nothing else in the set."""
+    """Put each group in train, validation or test, by a hash of it and the seed alone."""
     salt = np.full(len(groups), stream(seed, "splits").integers(2**62))
     share = table.group_keys(groups, salt, salt) / 2**63
     bounds = 1 - np.cumsum([splits.test_share, splits.validation_share])[::-1]

@@ -31,7 +31,7 @@ _UNUSED = ("peak_flux", "peak_flux_err", "local_rms", "det_sigma", "ra", "dec")
 
 
 class _Pass(Implantation):
-    """The plan of one injection into each host, in blocks sized by the mean number of points."""
+    """An injection into each host, in blocks sized by the hosts' mean number of points."""
 
     precision = np.float32  # As the examples have; its cosines are far quicker.
 

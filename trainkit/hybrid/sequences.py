@@ -99,7 +99,7 @@ def stored_sequences(file: h5py.File) -> Sequences:
 
 
 def gather(columns: Sequence[Any], starts: Array, counts: Array) -> list[Array]:
-    """Join runs of rows from arrays or HDF5 datasets. Runs that lie close are read together."""
+    """Read and join the rows start to start + count of each column; close runs in one read."""
     rows = (starts - offsets_of(counts)[:-1]).repeat(counts)
     rows += np.arange(len(rows))
     if isinstance(columns[0], np.ndarray):

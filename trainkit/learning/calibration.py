@@ -29,7 +29,7 @@ from trainkit.stamps.splits import object_groups
 
 @dataclass(frozen=True, eq=False)
 class Calibrated(Result):
-    """A model with a new cut, and what that does on the sky.
+    """A model with a new cut, and the shares of real and bogus stamps that pass it.
 
     Attributes
     ----------

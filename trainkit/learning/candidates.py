@@ -103,7 +103,7 @@ def _ranked(model: Model, blocks: Iterator[Table], scratch: Path | None = None) 
 
 @dataclass(frozen=True)
 class Applied(Summary):
-    """What a model made of its catalogues.
+    """The summary of applying a model: its counts, and how the catalogues were treated.
 
     Each of the `counts` is also a key: for light curves, `rows`, `candidates`, `not_judged` and
     the like, and the rows that were skipped, by reason.

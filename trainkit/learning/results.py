@@ -27,7 +27,7 @@ _QUOTED_RATES = (0.01, 0.05)
 
 @dataclass(frozen=True, eq=False)
 class Trained(Result):
-    """A model, and how it fared. `train` and `refit` return one.
+    """A model, with its held-out and in-sample figures. `train` and `refit` return one.
 
     Attributes
     ----------
@@ -61,7 +61,7 @@ class Trained(Result):
 
     @cached_property
     def missed(self) -> list[dict[str, Any]]:
-        """Wright et al.'s figure of merit on held-out rows, at each false-positive rate quoted."""
+        """The share of held-out positives missed at 1%, 5% and the model's false-positive rate."""
         rows = self.main.rows
         score, real = rows["ranking"], rows["label"] == 1
         return [

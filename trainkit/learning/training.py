@@ -183,7 +183,10 @@ def classifier_for(
 
 
 def _in_channel(dataset: Dataset, channel: str) -> Array:
-    """Mark a channel's rows. If every variable is new, as with no hosts, they serve in both."""
+    """Mark the new sources for the margin, and the other rows for the variable search.
+
+    If every variable is new, as when none has a host, the variables serve in both.
+    """
     new, variable = is_new(dataset.rows), dataset.rows["label"] == 1
     if channel == NEW_SOURCE:
         return new

@@ -64,7 +64,7 @@ class Spread:
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """How fits fared on one part of their splits.
+    """The error, precision and recall of many fits, on one part of their splits.
 
     The error is (FP + FN) / rows, the paper's equation 11. Precision is at the model's prevalence.
     """

@@ -22,7 +22,7 @@ from trainkit.settings import PAPER_FEATURES, PREVALENCE
 
 @dataclass(eq=False, repr=False)
 class Learner(Classifier):
-    """A flexible model behind the interface of the paper's three.
+    """Wraps a scikit-learn classifier, to weight it to a prevalence and choose its cut.
 
     A flexible model's scores on its own training rows are too good, so the cut comes from
     out-of-fold scores, in `folds` grouped folds; the model is then fitted to all rows. The cut
@@ -150,7 +150,7 @@ def _binned(values: Array, weights: Array, bins: int) -> Array:
 
 
 def raw_scores(estimator: Any, values: Array) -> Array:
-    """Give a fitted estimator's scores, which rise towards the positive class."""
+    """Give a fitted estimator's decision function, or else its probability or outlier score."""
     with one_thread():
         if is_outlier_detector(_last_step(estimator)):
             return -estimator.score_samples(values)

@@ -16,12 +16,12 @@ _MOST_LOG_ODDS = 300.0  # So that the odds stay finite.
 
 
 def newton_logistic(design: Array, positive: Array, weight: float, penalty: float) -> Array:
-    """Fit terms with axes (term, row), where a positive row counts `weight` times.
+    """Find the theta that minimises sum(w x logistic loss) + penalty x sum(theta^2) / 2.
 
-    The first term is the constant, which is not penalised. Stable rows far outnumber the others,
-    and most of them hardly matter. So a sample of them gives a rough fit, which shows those that
-    do, and a second fit adds them. The loss is convex, and the last fit has all the rows, so
-    the samples change only the time that it takes.
+    `design` has axes (term, row), and its first term, the constant, is not penalised. w is `weight`
+    for a positive row, and otherwise 1. For speed, the fit starts on one stable row in 32, then
+    adds those near the boundary, and ends on all rows; the loss is convex, so the result is the
+    same.
     """
     ridge, weights = np.full(len(design), float(penalty)), np.where(positive, weight, 1.0)
     theta, stable = np.zeros(len(design)), np.count_nonzero(~positive)

@@ -108,7 +108,7 @@ class Model(Result):
         return score
 
     def outside(self, rows: Table) -> Array:
-        """Mark rows far outside the fluxes and point counts of the training set."""
+        """Mark rows whose flux is 3 times, or whose points twice, beyond the training range."""
         far = np.zeros(table.length(rows), bool)
         for name, (low, high) in self.ranges.items():
             if name in rows:
@@ -117,7 +117,7 @@ class Model(Result):
 
 
 def row_keys(rows: Table, features: Sequence[str]) -> Array:
-    """Identify rows by their features, to the precision at which all processors agree."""
+    """Hash each row's features, in single precision, on which all processors agree."""
     return table.group_keys(*(rows[name].astype(np.float32) for name in features))
 
 
@@ -127,6 +127,6 @@ def is_new(rows: Table) -> Array:
 
 
 def training_ranges(rows: Table) -> dict[str, tuple[float, float]]:
-    """Give the ranges that `Model.outside` compares with."""
+    """Give the lowest and highest positive `max_flux` and `points` of the rows."""
     known = {name: rows[name][rows[name] > 0] for name in FAR}
     return {name: (float(v.min()), float(v.max())) for name, v in known.items() if len(v)}

@@ -28,10 +28,11 @@ _SIZES = {"flux scatter": 1e-3, "error size": 1e-3, "position offset": 0.01}
 
 
 def measure_accuracy(snr: Array, row: Array, true: Table, found: Table) -> list[Accuracy]:
-    """Compare one detection of each source that was found with that source's `row` of the truth.
+    """Give the bias and scatter of fluxes, errors and positions, in bins of true SNR.
 
-    Both tables may have `flux`, `ra` and `dec`; the detections `flux_err`, and the truth a `place`:
-    the number of its image or field. `snr` is that of every source of the truth.
+    `found` has one detection of each source that was found, and `row` is that source's row of
+    `true` and `snr`. Both tables may have `flux`, `ra` and `dec`; the detections `flux_err`, and
+    the truth a `place`: the number of its image or field.
     """
     injected = (snr > 0) & (snr < np.inf)
     row, found = row[injected[row]], table.take(found, injected[row])
@@ -91,10 +92,10 @@ def _binned(quantity: Measured, values: Array, bins: Array, place: Array) -> Acc
 def accuracy_changes(
     run: list[Accuracy], baseline: list[Accuracy], check: Check
 ) -> Iterator[tuple[Change, Change]]:
-    """Give, for each quantity with bins in both runs, the case that it is worse, and better.
+    """For each quantity, give the significance of its having got worse, and better.
 
-    The bins have the same weights in both, so another spread of fluxes is no change. A quantity
-    that has a right value may move towards it by any amount, but not past it.
+    That is (change - tolerance) / error, of the mean over the bins that both runs have, with the
+    same weights in both. A bias may move towards zero by any amount, but not past it.
     """
     then = {one.quantity: one for one in baseline}
     offset = then["position offset"].value or 0 if "position offset" in then else 0
@@ -123,7 +124,7 @@ def accuracy_changes(
 
 
 def spurious_changes(run: Spurious, baseline: Spurious, check: Check) -> tuple[Change, Change]:
-    """Give the case that spurious detections have become more frequent, and less."""
+    """Give the significance of a rise, and of a fall, in spurious detections per image."""
     # Poisson counts are binomial ones out of very many trials.
     many = 1e4 * max(run.found, baseline.found, 1)
     then, now = ((np.array([s.found]), np.array([s.searched * many])) for s in (baseline, run))

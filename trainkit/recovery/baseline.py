@@ -65,7 +65,7 @@ def _is_sound(curve: Curve) -> bool:
 
 
 def check_definitions(ours: Definitions, theirs: Definitions, name: str) -> None:
-    """Refuse a baseline whose curves mean something else."""
+    """Refuse a baseline with another meaning of SNR, other bins or other injections."""
     for key in (field.name for field in fields(Definitions)):
         now, then = getattr(ours, key), getattr(theirs, key)
         if now != then:
@@ -91,7 +91,7 @@ class Pair:
         return "false positives" if false else "completeness"
 
     def ranges(self) -> tuple[Array, Array, Array, Array]:
-        """Give every run of adjacent bins: its first and last, and the pooled counts in each run.
+        """Give each range of adjacent bins: its first, its last, and its counts before and after.
 
         Bins are first thinned to one ratio of trials, so that a different spread of injections
         over the bins can't pass for a change.
@@ -207,14 +207,14 @@ def compare(
 
 
 def visible_loss(check: Check) -> float:
-    """Give the loss that a run must be able to see. It has to lie well beyond the tolerance."""
+    """Give the share of detections whose loss a run must see: at least twice the tolerance."""
     return check.visible_loss and min(1.0, max(check.visible_loss, 2 * check.tolerance))
 
 
 def _measurement_cases(
     run: Completeness, baseline: Completeness, check: Check, name: str
 ) -> tuple[list[tuple[Change, Change]], list[str]]:
-    """Test what is known of another pipeline's detections, and name what can't be tested."""
+    """Test for changes in accuracy and spurious detections; list those with no baseline."""
     ours = [one.quantity for one in run.accuracy]
     for lost in (one.quantity for one in baseline.accuracy if one.quantity not in ours):
         raise InputError(
@@ -235,7 +235,7 @@ def _measurement_cases(
 
 
 def _injections_needed(pairs: list[Pair], check: Check, critical: float, name: str) -> int | None:
-    """Say how many injections would show a loss among all the detections; None if these do."""
+    """Give the injections with which 95% of runs would fail on `visible_loss`; None if enough."""
     if not (loss := visible_loss(check)):
         return None
     detected = [pair for pair in pairs if pair.curve.stage == "detected"]
@@ -285,7 +285,7 @@ def _change(pair: Pair, check: Check, steps: int, worse: bool) -> Change:
 
 
 def _error(pairs: list[Pair], steps: int) -> float:
-    """Give the standard error of a difference at 50%, over a typical factor of two in SNR."""
+    """Give sqrt(1 / 4n + 1 / 4n'), for the two runs' typical trials in a factor of 2 in SNR."""
     single = [pair for pair in pairs if pair.curve.family not in (POOLED, STABLE)] or pairs
     trials = [
         np.array([pair.before[1].sum(), pair.after[1].sum()])

@@ -20,7 +20,7 @@ from trainkit.variability.settings import Cleaning
 
 
 def judge_of(settings: Selecting, model: Any, own: Callable[[LightCurves], Any] | None) -> Judge:
-    """Judge by the one detector that is asked for, if any is. A model may be its folder."""
+    """Make the `Judge` that selects by thresholds, a model or its folder, or a function."""
     if sum(map(bool, (settings.above, model, own))) > 1:
         raise InputError("give one of `above`, `model` and `detector`.")
     if isinstance(model, str | os.PathLike):

@@ -28,7 +28,7 @@ _BLOCKS_FOR_PROCESSES = 1000
 
 @dataclass(frozen=True, eq=False)
 class Judge:
-    """A catalogue that keeps the sources with `min_detections`, and a detector that looks at it.
+    """Says which sources are catalogued (by `min_detections`) and selected (by a `detector`).
 
     The detector may rest on a `model`. A run is resumed only if its `identity` is the same.
     """
@@ -64,7 +64,7 @@ class Judge:
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A population in a survey, whose blocks are judged as they are observed.
+    """Observes the sources of a `plan` a block at a time, and has the `judge` mark them.
 
     The detector sees the curves of the `cleaned` plan instead, if there is one.
     """
@@ -80,7 +80,7 @@ class Trial:
         return curves.sources, self.judge.outcomes(curves, cleaned) if len(curves) else {}
 
     def blocks(self, workers: Workers | None) -> Iterator[tuple[Table, Table]]:
-        """Yield every `block`."""
+        """Yield the truth and the outcomes of each block in turn."""
         return parallel_map(self.block, self.plan.blocks, workers, label="injecting")
 
     def count(self, cells: int, run: Run, workers: Workers | None, label: str) -> Table:

@@ -54,7 +54,10 @@ class Layout:
     def count(
         self, sky: Sky, site: int, trial: Callable[..., Trial], run: Run, workers: Workers | None
     ) -> Table:
-        """Count what one site recovers. Its `trial` takes `Rows`, their number, and a name."""
+        """Inject every cell's events into one field or batch, and count those at each stage.
+
+        `trial` makes a `Trial` from truth rows, their number, and a name for their random stream.
+        """
         size, counts = table.length(self.cells), Table()
         for window, total in self.windows.items():
             if each := sky.quota(site, total, window):
@@ -65,11 +68,15 @@ class Layout:
         return counts
 
     def recovered(self, counts: Table, stage: str, window: Window = "survey") -> Array:
-        """Pick its counts of one stage."""
+        """Give each cell's number of injections that reached a stage."""
         return counts.get(f"{self.name} {window} {stage}", np.zeros(self.possible.sum(), int))
 
     def map(self, counts: Table, stage: Stage, sky: Sky, found: int) -> Map:
-        """Give the share that is recovered, and the density and the rate that `found` imply."""
+        """Give each cell's recovered share, density and rate.
+
+        Density = found / (area x share). Rate = found / (area x control time), where the control
+        time is the share integrated over the time of the event.
+        """
 
         def exposure(window: Window, extent: Array | float) -> Array:
             k, n = self.recovered(counts, stage, window), self.windows[window]
@@ -112,9 +119,10 @@ def layouts(
     rms: float,
     hosted: bool,
 ) -> Iterator[Layout]:
-    """Lay out the maps of each of the `events`: over quiescent flux, and over any time scale.
+    """Give each family's grids of peak against quiescent flux, and against duration.
 
-    Unless they are `hosted`, the quiescent flux is zero, and no axis if there is another.
+    Events that are not `hosted` have no quiescent flux, so they get the first only if they have no
+    duration or period.
     """
     if sky.length == 0:
         raise InputError("maps need a survey that lasts some time; give an `exposure` above 0.")
@@ -163,7 +171,10 @@ def implied(found: int, exposure: Array, variance: Array, recovered: Array) -> t
 
 
 def _reach(cells: Table, duration: Array, families: Mapping[str, Family], sky: Sky) -> Table:
-    """Give the days that each event `lasts` after t0 and `leads` it; NaN if it can't be so long."""
+    """Give the days after t0 (`lasts`) and before it (`leads`) that an event can be seen.
+
+    That is while it exceeds `sky.faintest`. They are NaN if the family can't have such a duration.
+    """
     found, band = {"lasts": np.nan * duration, "leads": np.nan * duration}, Band.at(sky.frequency)
     for (name, direction), days in product((("lasts", 1), ("leads", -1)), np.unique(duration)):
         own = table.take(cells | {"t0": 0 * duration}, duration == days)

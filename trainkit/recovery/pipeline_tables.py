@@ -116,7 +116,7 @@ class Images:
             )
 
     def number(self, name: str) -> int:
-        """Find the image whose name is the longest that a file's starts with, or give -1."""
+        """Give the image whose name is the longest prefix of a file's name, or -1."""
         name = _file_name(name)
         ends = [match.start() for match in re.finditer(r"[\W_]|$", name)]
         return next((self._numbers[name[:e]] for e in ends[::-1] if name[:e] in self._numbers), -1)

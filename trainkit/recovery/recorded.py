@@ -56,7 +56,7 @@ def tally_curves(
     judge: Judge,
     workers: Workers | None,
 ) -> Tally:
-    """Count how far the sources of some light curves got, reading a block at a time.
+    """Count the sources of some light curves that reach each stage, by family and SNR.
 
     Curves without truth, such as the real sources of a campaign into images, are taken to be
     constant at their median flux, and count towards the false positives.

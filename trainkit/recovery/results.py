@@ -30,7 +30,7 @@ Cells = list[list[float | None]]
 
 @dataclass(frozen=True, kw_only=True)
 class Definitions:
-    """What the curves mean. Two runs can be compared only if they agree on all of it.
+    """What SNR, its bins and the injections mean. Runs that are compared must share them.
 
     The bin numbered k is centred on an SNR of 2^(k / `steps`). `quiescent`, `event_times` and
     `snr_range` are known only for a run that made its own injections, and the `population` of
@@ -58,7 +58,7 @@ class Estimate:
 
 @dataclass(frozen=True, kw_only=True)
 class Curve:
-    """One family at one stage, in each bin that has injections.
+    """The recovered fraction of one family at one stage, in each bin of SNR with injections.
 
     Attributes
     ----------
@@ -137,7 +137,7 @@ class Fraction:
 
 @dataclass(frozen=True, kw_only=True)
 class Implied:
-    """What the number found implies in each cell of a map. With none, `high` is an upper limit."""
+    """A density or rate in each cell of a map. With nothing found, `high` is an upper limit."""
 
     value: Cells
     low: Cells
@@ -184,7 +184,7 @@ class Watched:
 
 @dataclass(frozen=True, kw_only=True)
 class Accuracy:
-    """How well another pipeline measured one thing, where it found nearly every source.
+    """Another pipeline's bias or scatter in one quantity, in the bins of SNR that it fills.
 
     Attributes
     ----------

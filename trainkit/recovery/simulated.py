@@ -69,7 +69,7 @@ class Simulation:
         self.identity = [table.group_keys(*whole.values()).sum(), self.fields, self.events, h]
 
     def carry_out(self, rms: float, run: Run) -> tuple[Tally, dict[str, Any]]:
-        """Inject; give the tally against SNR, which is over `rms`, and the rest of the result."""
+        """Inject; give the counts in bins of SNR (flux / `rms`), and any maps and fields."""
         tally, maps, plan, sky = self._against_snr(rms, run), [], self.plan, self.sky
         trials = [partial(self._trial, site, run.seed) for site in sky.site]
         laid_out = layouts(plan, sky, self.events, self.mixture.families, rms, hosted=True)
@@ -140,7 +140,7 @@ class Simulation:
     def _count(
         self, site: int, cells: Table, each: int, random: bool, name: str, run: Run
     ) -> Table:
-        """Inject `each` source like every cell: as it is, or at a `random` time."""
+        """Inject `each` copies of every cell, perhaps at `random` times, and count each stage."""
         size, name = table.length(cells), name + f" in field {site}" * (len(self.fields) > 1)
         if random:
             truth = partial(self.sky.events, site, "survey", cells, each, run.seed, name)
@@ -155,7 +155,7 @@ class Simulation:
 
 
 def _from_mix(mixture: Mixture, sky: Sky, seed: int, name: str, truth: Rows, rows: slice) -> Table:
-    """Draw all but the fluxes from the components that have each source's family."""
+    """Keep each source's family and fluxes, and draw its other parameters from the mix."""
     own, rng, span = truth(rows), stream(seed, f"{name} mix", rows.start), sky.length or 1.0
     odds = np.cumsum((own["family"][:, np.newaxis] == mixture.names) * mixture.numbers(span), 1)
     code = (odds > odds[:, -1:] * rng.random((len(odds), 1))).argmax(axis=1)

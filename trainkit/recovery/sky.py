@@ -55,17 +55,20 @@ class Sky:
         return float((self.start - self.start.min() + self.span).max())
 
     def weights(self, window: Window) -> Array:
-        """Give the odds that an event in this window falls at each place."""
+        """Weight each place by its area, and for the window `watched`, by its span too."""
         return self.share * (self.span if window == "watched" else 1)
 
     def quota(self, site: int, injections: int, window: Window = "survey") -> int:
-        """Give a site's share of some injections."""
+        """Give a site's number of some injections, in proportion to its places' `weights`."""
         return shared_out(injections, np.bincount(self.site, self.weights(window)))[site]
 
     def events(
         self, site: int, window: Window, cells: Table, each: int, seed: int, name: str, rows: slice
     ) -> Table:
-        """Put `each` source like every cell at a `place` of a site, with a `t0` from its start."""
+        """Draw `rows` of a truth with `each` copies of every cell, at a random `place` and `t0`.
+
+        t0 is uniform over the `window`, and counts days from the first image of that place.
+        """
         cell, own = np.arange(rows.start, rows.stop) // each, np.flatnonzero(self.site == site)
         truth, rng = table.take(cells, cell), stream(seed, f"{name} times", rows.start)
         weights, (share, phase) = self.weights(window)[own], rng.random((2, len(cell)))

@@ -37,7 +37,7 @@ def bins_between(low: float, high: float, steps: int) -> Array:
 
 @dataclass
 class Tally:
-    """Running totals for each family, in every bin that there can be."""
+    """Counts of the sources injected and recovered, by family and bin of SNR."""
 
     steps: int
     families: dict[str, Table] = field(default_factory=dict)
@@ -101,7 +101,7 @@ class Tally:
 
 
 def profiles(made: Table) -> Iterator[Profile]:
-    """Count judged injections into real sources, against each quantity of their truth."""
+    """Give each family's selected share, in bins of flux, amplitude, rms and time scale."""
     names = np.unique(made["family"]).tolist()
     for family in [POOLED] * (len(names) > 1) + names:
         own = made if family == POOLED else table.take(made, made["family"] == family)

@@ -43,7 +43,7 @@ def write_report(path: Path, found: Found, classes: Table | None = None) -> None
 
 
 def _answer(found: Found) -> str:
-    """Say how many candidates there are, and what that does and doesn't mean."""
+    """Say how many candidates there are, and at what false discovery rate."""
     settings, q_value = found.settings, found.ranked["q_value"]
     chosen = found.ranked["status"] == "candidate"
     summary, rate = found.summary(), f"a false discovery rate of {100 * settings.fdr:g}%"

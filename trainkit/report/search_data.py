@@ -36,7 +36,7 @@ _STEADY_ETA = 2
 
 
 class _Curves:
-    """Curves packed end to end. A departure from a curve's level is good to a part in 1,000."""
+    """Curves in 15 bytes a point: a value is stored as 1000 arcsinh((flux - median) / error)."""
 
     def __init__(self) -> None:
         self.points = 0
@@ -194,7 +194,7 @@ def _flat(curves: LightCurves) -> Table:
 
 
 def _fingerprints(curves: LightCurves) -> list[str]:
-    """Name each source by its first detection, which new epochs keep and no other survey has."""
+    """Hash each source's ID, field and first detection: a key that an update doesn't change."""
     rows, sources = _flat(curves), curves.sources
     later = rows.get("kind", 0 * rows["epoch"]) != BLIND
     first = np.lexsort((rows["mjd"], later, curves.owner))[curves.offsets[:-1]]

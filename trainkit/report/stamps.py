@@ -59,7 +59,6 @@ def write_stamp_report(path: Path, models: Models, workers: Workers | None = Non
     ]
     sections = [
         _results(models),
-        _searches(models),
         _importances(studied),
         *_brightness(studied),
         _families(models),
@@ -117,15 +116,6 @@ def _results(models: Models) -> Section:
             picture(figures.score_histograms(_rows(models)), "Held-out scores, less the cut."),
         ],
     )
-
-
-def _searches(models: Models) -> Section:
-    parts = [
-        Listing(trials, f"{name}: out-of-fold figures on training rows; the least missed is used.")
-        for name, trained in models.items()
-        if (trials := trained.main.classifier.describe().get("search"))
-    ]
-    return Section("Parameter search", parts)
 
 
 def _importances(models: Models) -> Section:

@@ -1,14 +1,17 @@
 """The report of one or more models that were trained on one hybrid set."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from simgen import table
+from simgen.table import Table
 from trainkit.evaluation.metrics import Metrics
 from trainkit.learning.crossval import Evaluation
 from trainkit.learning.results import Trained
+from trainkit.models.base import Classifier
 from trainkit.models.margin import NewSourceMargin
 from trainkit.models.thresholds import SigmaThresholds
 from trainkit.models.trained import NEW_SOURCE
@@ -104,64 +107,37 @@ def _model_section(title: str, evaluation: Evaluation) -> Section:
     if "coefficients" in described:
         terms = {"intercept": described["intercept"]} | described["coefficients"]
         parts.append(Listing([terms], "Terms of the log odds."))
+    parts += [picture(figure, caption) for caption, figure in _figures(classifier, rows)]
+    variable = rows["label"] == 1
+    recall = by_family(rows["family"][variable], rows["held_out_score"][variable] > 0)
+    caption = "Held-out recall, with binomial intervals. trainkit completeness maps it by flux."
+    return Section(title, [*parts, Listing(recall, caption), _false_positives(rows)])
+
+
+def _figures(classifier: Classifier, rows: Table) -> Iterator[tuple[str, Figure]]:
+    """Draw the paper's figures of a classifier, each after its caption."""
     if isinstance(classifier, NewSourceMargin):
-        parts += [
-            picture(
-                diagnostics.significance_histograms(rows),
-                "How significant each new source would have been in the best earlier image "
-                "(the paper's Figure 12).",
-            ),
-            picture(
-                diagnostics.margin_curves(rows, classifier),
-                "The margin with the best F-score is chosen (Figure 13).",
-            ),
-        ]
-    else:
-        parts += _outcome_pictures(evaluation)
-    return Section(title, [*parts, *_recall_parts(evaluation), *_false_positives(evaluation)])
-
-
-def _outcome_pictures(evaluation: Evaluation) -> list[Picture]:
-    classifier, rows = evaluation.classifier, evaluation.rows
-    series = planes.series_by_outcome(rows["label"] == 1, rows["score"] > 0)
-    pictures, cuts, first = [], None, 10
+        caption = (
+            "Each new source's significance in the best earlier image (the paper's Figure 12)."
+        )
+        yield caption, diagnostics.significance_histograms(rows)
+        caption = "The margin with the best F-score is chosen (Figure 13)."
+        yield caption, diagnostics.margin_curves(rows, classifier)
+        return
+    series, cuts, first = planes.series_by_outcome(rows["label"] == 1, rows["score"] > 0), None, 10
     if isinstance(classifier, SigmaThresholds):
         cuts, first = classifier.cuts, 8
         sigma = "Dashed: {:.2f} sigma in eta and {:.2f} in V".format(*classifier.sigma_)
         caption = f"Every pair of thresholds (the paper's Figure 7). {sigma}."
-        pictures.append(picture(diagnostics.threshold_maps(classifier), caption))
-    return [
-        *pictures,
-        picture(
-            planes.eta_v_plane(rows, series, cuts=cuts), f"Outcomes in sample (Figure {first})."
-        ),
-        picture(
-            planes.feature_planes(rows, series, cuts), f"The same, by flux (Figure {first + 1})."
-        ),
-    ]
+        yield caption, diagnostics.threshold_maps(classifier)
+    yield f"Outcomes in sample (Figure {first}).", planes.eta_v_plane(rows, series, cuts=cuts)
+    yield f"The same, by flux (Figure {first + 1}).", planes.feature_planes(rows, series, cuts)
 
 
-def _recall_parts(evaluation: Evaluation) -> list[Listing | Picture]:
-    rows = table.take(evaluation.rows, evaluation.rows["label"] == 1)
-    found = rows["held_out_score"] > 0
-    if np.isfinite(rows["peak"] + rows["quiescent"]).all():
-        x, y, labels = rows["peak"], rows["quiescent"], ("Peak (Jy)", "Quiescent level (Jy)")
-    else:
-        x, y = rows["max_flux"], rows["flux_ratio"]
-        labels = "Maximum flux (Jy)", "Maximum over mean"
-    usable = (x > 0) & (y >= 0)
-    caption = "Recall among the variables that reach this channel; blank where there are none."
-    return [
-        Listing(by_family(rows["family"], found), "Held-out recall, with binomial intervals."),
-        picture(diagnostics.recall_map(x[usable], y[usable], found[usable], labels), caption),
-    ]
-
-
-def _false_positives(evaluation: Evaluation) -> list[str | Listing]:
-    rows = evaluation.rows
+def _false_positives(rows: Table) -> str | Listing:
     chosen = np.flatnonzero((rows["label"] == 0) & (rows["score"] > 0))
     if len(chosen) == 0:
-        return ["No stable source is selected."]
+        return "No stable source is selected."
     rows = table.take(rows, chosen[np.argsort(-rows["score"][chosen])])
     names = ("source_id", "field", "band", "score", *PAPER_FEATURES, "sigma_worst", "ra", "dec")
     shown = {
@@ -170,4 +146,4 @@ def _false_positives(evaluation: Evaluation) -> list[str | Listing]:
         if np.any(rows[name] != "" if rows[name].dtype.kind == "U" else np.isfinite(rows[name]))
     }
     caption = "Stable sources that the model selects. In real data, these are its candidates."
-    return [Listing(shown, caption)]
+    return Listing(shown, caption)

@@ -118,7 +118,7 @@ class Committee(BaseEstimator):
         return np.column_stack([expit(k[0] * s + k[1]) if k else s for s, k in pairs])
 
     def combine(self, scores: Any) -> Array:
-        """Give the members' mean probability, the stacker's score, or their median lead on cuts."""
+        """Give the mean probability, the stacker's score, or for a vote, median(p - p at cut)."""
         hypotheses = self.hypotheses(scores)
         if self.cuts is not None:
             return np.median(hypotheses - self.hypotheses(self.cuts), axis=1)

@@ -9,7 +9,7 @@ from trainkit.stamps.pixels import PIXELS, pixels
 
 
 def stamp_features(stamps: Stamps, names: tuple[str, ...] = ()) -> Table:
-    """Give the named features, or all that the channels allow; NaN for a stamp with a `note`."""
+    """Give the named features, or all that the images allow; NaN for a stamp with a `note`."""
     wanted = {name.partition("_")[0] for name in names}
     features: Table = {}
     if wanted != {"pixel"}:

@@ -139,7 +139,11 @@ def shapelets(images: Array, fits: Array) -> Array:
 
 @vector_kernel
 def residuals(images: Array, fits: Array, strength: Array) -> Array:
-    """Give what the Gaussian leaves: rms in its core and skirt, roughness, and lopsidedness."""
+    """Subtract the Gaussian; give the rms left in its core, its skirt, and two more ways.
+
+    Those are the rms of the residual's Laplacian (roughness), and of its difference from itself
+    turned by 180 degrees (lopsidedness).
+    """
     out = np.empty((len(images), 4), np.float32)
     across, down = np.empty((1, _SPAN), np.float32), np.empty((1, _SPAN), np.float32)
     left = np.empty((_SPAN, _SPAN), np.float32)

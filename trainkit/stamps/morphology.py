@@ -37,7 +37,7 @@ def _share(part: Array, whole: Array) -> Array:
 
 
 def _shape(scaled: Array, fit: Array) -> Table:
-    """Describe the source by its Gaussian fit and by what that leaves."""
+    """Give the Gaussian fit's S/N, width and offset, and its shapelet terms and residuals."""
     t = measures.shapelets(scaled, fit).T
     snr = t[0, 0]
     core, skirt, rough, uneven = measures.residuals(scaled, fit, snr.copy()).T
@@ -68,7 +68,7 @@ def _rings(size: int) -> tuple[Array, Array, Array]:
 
 
 def _profile(scaled: Array) -> Table:
-    """Describe rings about the middle, in which holes and halos show."""
+    """Give the mean, scatter and extremes of rings about the middle, to show holes and halos."""
     order, edges, _ = _rings(scaled.shape[1])
     mean, scatter, low, high = measures.rings(scaled, order, edges)
     peak = high[:3].max(axis=0)
@@ -87,7 +87,7 @@ def _profile(scaled: Array) -> Table:
 
 
 def _surroundings(scaled: Array, image: Array) -> Table:
-    """Describe the background: its grain, its stripes and its masked pixels."""
+    """Give the neighbours' correlation, the strongest stripe and the nearest masked pixel."""
     across, down, column, row = measures.texture(scaled).T
     order, _, radius = _rings(scaled.shape[1])
     masked = np.isnan(image).reshape(len(image), -1)

@@ -101,7 +101,7 @@ def described_stamps(
 
 
 def verdicts(rows: Table) -> Table:
-    """Lay out scored stamps as users see them."""
+    """Give the columns of `apply`: each stamp's IDs, score, status, label and note."""
     score = rows["score"]
     unjudged = np.isnan(score)
     return {

@@ -1,4 +1,4 @@
-"""Which stamps a model learns from, and which must stay together."""
+"""Groups of stamps that a split keeps whole, and the thinning of bogus ones."""
 
 import numpy as np
 

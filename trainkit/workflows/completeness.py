@@ -194,7 +194,7 @@ def completeness(
     judge = judge_of(plan.selecting, model, detector)
 
     def define(rms: float | None, **more: Any) -> results.Definitions:
-        """Settle what SNR means. The reference rms is by default the baseline's."""
+        """Give the run's `Definitions`. The reference rms is by default the baseline's."""
         rms = plan.binning.reference_rms or (stored.definitions.reference_rms if stored else rms)
         if rms is None:
             raise InputError("SNR needs a noise level, and there is none; give `reference_rms`.")

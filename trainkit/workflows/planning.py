@@ -199,7 +199,7 @@ def _trial(
     seed: int,
     workers: Workers | None,
 ) -> dict[str, Any]:
-    """Give the row of one survey and one component."""
+    """Inject one component into one survey; give the shares detected and found, and the yield."""
     survey, drawn = observing.survey, Population(sources=settings.injections, mix=(part,))
     truth = population(drawn, survey, seed=seed, families=families.values())
     injection = plan_injection(truth, 1, survey, observing.noise, observing.detection, seed)

@@ -1,4 +1,4 @@
-"""Figures of how a classifier was chosen, and of what it recovers."""
+"""Figures of how a classifier was chosen, and of the families that it confuses."""
 
 from collections.abc import Mapping
 
@@ -7,11 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from simgen.style import BLACK, BLUE, GREY, RED, literal, panels
-from simgen.table import Array, Table
+from simgen.table import Table
 from trainkit.models.margin import MARGINS, NewSourceMargin
 from trainkit.models.thresholds import SIGMAS, SigmaThresholds
-
-_MOST_LEVELS = 12
 
 
 def threshold_maps(thresholds: SigmaThresholds) -> Figure:
@@ -67,38 +65,18 @@ def margin_curves(rows: Table, chosen: NewSourceMargin) -> Figure:
     return figure
 
 
-def recall_map(x: Array, y: Array, found: Array, labels: tuple[str, str]) -> Figure:
-    """Draw the recovered share in each cell: of a grid's own levels, or else of log bins."""
-    share = pd.crosstab(_levels(y), _levels(x), found, aggfunc="mean")[::-1]
-    share = share.rename(index="{:.3g}".format, columns="{:.3g}".format)
-    return _shares(share, (*labels, "Held-out recall"))
-
-
 def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> Figure:
     """Draw the share of each true family that was given each name."""
-    counts = pd.DataFrame(confusion).rename(index=literal, columns=literal)
-    labels = "Predicted family", "True family", "Share of the true family"
-    return _shares((counts / counts.sum()).T, labels)
-
-
-def _shares(share: pd.DataFrame, labels: tuple[str, str, str]) -> Figure:
-    """Draw a table of shares as shaded cells. `labels` are those of x, y and the shades."""
+    counts, names = pd.DataFrame(confusion), [*map(literal, confusion)]
+    share = (counts / counts.sum()).T
     figure, axes = panels(height=4.3)
     image = axes.imshow(share, vmin=0, vmax=1, cmap="Blues", aspect="auto")
     for (line, column), value in np.ndenumerate(share):
         if np.isfinite(value):
             shade = "w" if value > 0.6 else "k"
             axes.text(column, line, f"{value:.0%}", ha="center", va="center", color=shade, size=8)
-    axes.set_xticks(range(len(share.columns)), share.columns)
-    axes.set_yticks(range(len(share)), share.index)
-    axes.set(xlabel=labels[0], ylabel=labels[1])
-    figure.colorbar(image, label=labels[2])
+    axes.set_xticks(range(len(names)), names)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlabel="Predicted family", ylabel="True family")
+    figure.colorbar(image, label="Share of the true family")
     return figure
-
-
-def _levels(values: Array) -> Array:
-    """Round values to the centres of ten log bins, unless they have few levels. Zero stays."""
-    if len(np.unique(values)) <= _MOST_LEVELS:
-        return values
-    edges = np.geomspace(values[values > 0].min(), values.max(), 11)
-    return np.sqrt(edges[1:] * edges[:-1])[np.searchsorted(edges[1:-1], values)] * (values > 0)

@@ -44,7 +44,7 @@ def placed_sources(found: Found) -> pd.DataFrame:
 
 
 def share_out(sources: pd.DataFrame, stated: dict[str, float]) -> tuple[Array, list[Watched], int]:
-    """Give each source's area; describe the fields; and count the stray positions.
+    """Give the deg^2 that each source stands for, the fields, and the number of strays.
 
     Unless their areas are `stated`, the sources outline the fields. If that is uncertain by a
     tenth, or leaves out a tenth of the sources, the fields have no `area` and count alike.
@@ -71,7 +71,7 @@ def share_out(sources: pd.DataFrame, stated: dict[str, float]) -> tuple[Array, l
 
 
 def _outlined(sources: pd.DataFrame) -> tuple[Array, Array, float]:
-    """Give each source's deg^2, the patches that watch it at the time, and the total's error."""
+    """Give each source's deg^2, how many patches then cover it, and the total area's error."""
     from scipy.spatial import KDTree
 
     area, shared, variance = np.zeros(len(sources)), np.ones(len(sources)), 0.0
@@ -96,7 +96,7 @@ def _outlined(sources: pd.DataFrame) -> tuple[Array, Array, float]:
 
 
 def _outline(points: Array) -> tuple[Array, float, Callable[[Array], Array]] | None:
-    """Give the deg^2 about each of some directions, the total's error, and what is inside.
+    """Give the deg^2 about each unit vector, the total's error, and a test for being inside.
 
     The outline is what a disc of radius r can't enter without touching a source, where such a disc
     would hold a dozen of the sources nearby. That is the Delaunay triangles whose circumcircle is

@@ -73,7 +73,7 @@ def variable_fractions(ranked: Table, made: Table, min_rms: float, seed: int) ->
 
 
 def _each_once(ranked: Table) -> Table:
-    """Give each source on the sky that is above the noise, with its chance of being `false`."""
+    """Keep one row of each source with S/N > 1, and add its chance of being a `false` one."""
     label = ranked.get("label", np.full(table.length(ranked), UNVETTED))
     flagged = status_of(ranked.get("blind_score", ranked["score"])) == "suspect"
     # Of the n sources with the lowest q-values, n q are expected to be false.
@@ -94,7 +94,10 @@ def _measured_rms(judged: Table) -> Array:
 
 
 def _efficiency(found: Array, recovered: Array, missed: Array) -> tuple[Array, Array]:
-    """Give each bin's completeness and efficiency, for the variables above the limit.
+    """Give each flux bin's completeness and efficiency, for variables with rms above the limit.
+
+    Completeness is the share of them that are counted; efficiency also adds those below the limit
+    that noise lifts above it.
 
     The axes of the counts are the bin of flux, the class of true rms, and that of measured rms.
     The classes' shares are taken to be the same at all fluxes, and are fitted by
@@ -115,9 +118,10 @@ def _efficiency(found: Array, recovered: Array, missed: Array) -> tuple[Array, A
 
 
 def _corrected(counts: dict[str, Any], efficiency: float, error: float) -> dict[str, float]:
-    """Divide a share and its binomial interval by the efficiency, and widen that by its error.
+    """Give (candidates - false) / ((sources - suspects) x efficiency), and its 95% interval.
 
-    A q-value is an upper bound, so the top of the interval takes no discovery to be false.
+    The interval is binomial, widened by the efficiency's `error`. A q-value is an upper bound, so
+    its top takes no discovery to be false.
     """
     found, sources = counts["candidates"], counts["sources"] - counts["suspects"]
     value = (found - counts["false"]) / sources / efficiency

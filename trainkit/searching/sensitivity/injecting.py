@@ -59,7 +59,11 @@ class SearchedBatch:
         families: Mapping[str, Family],
         detector: Detector | None = None,
     ) -> "SearchedBatch | None":
-        """Learn the catalogue's rules, unless `stated`. The detector is by default the search."""
+        """Prepare a batch for injections, or give None if it has no steady source.
+
+        Its threshold and fewest detections are measured, unless `stated`. By default the search
+        detects.
+        """
         searcher, ranked, raw = found.calibrated()[1], found.ranked, found.batches[number].raw
         curves = correct(raw, searcher.quality)[0]
         source, offsets = curves.by_band()
@@ -94,7 +98,7 @@ class SearchedBatch:
         return table.concatenate(made)
 
     def transients(self, places: Table, seed: int, truth: Rows, size: int, name: str) -> Trial:
-        """Try transients. Each `place` of theirs has a `start`, and a `row` of these curves."""
+        """Make a trial of hostless events at `places`, each with a `start` and a source's `row`."""
         events = partial(_with_lenders, self._lenders, places, truth)
         sizes: dict[str, Any] = {"realisations": size, "most": size, "seed": seed}
         plan = _Hostless(events, name, hosts=self.hosts, families=self.families, **sizes)
@@ -102,7 +106,7 @@ class SearchedBatch:
 
     @cached_property
     def _lenders(self) -> Array:
-        """For each source, the nearest host in its patch whose noise is the sky's, or -1.
+        """Give each source the nearest host in its patch to lend a transient its noise, or -1.
 
         That is a compact one, well above the threshold but not so bright that its own flux sets
         its errors; or where those are too few, any host.
@@ -132,7 +136,7 @@ class SearchedBatch:
 
 @dataclass(frozen=True, eq=False)
 class _Hostless(Implantation):
-    """Events in place of their hosts. A block has only those that the catalogue has rows of."""
+    """Events added to hosts' curves, less the hosts' flux. Those never measured are left out."""
 
     events: Rows
     purpose: str
@@ -161,7 +165,7 @@ def _with_lenders(lenders: Array, places: Table, truth: Rows, rows: slice) -> Ta
 
 @one_thread()
 def first_injections(found: Found, seed: int, workers: Workers | None) -> Table:
-    """Make the injections that every search reports, into its first batches: a fair sample."""
+    """Inject variables into the first two batches, for the completeness that a search reports."""
     sizes, made = np.bincount(found.ranked["batch"])[:_FIRST_BATCHES], []
     for number, count in enumerate(shared_out(found.settings.injections, sizes)):
         if count and (batch := SearchedBatch.of(found, number, Selecting(), known_families())):

@@ -46,7 +46,7 @@ _NOTHING = Variability(types=(STABLE,), scintillation_fraction=0, min_amplitude=
 
 
 class Study:
-    """What is to be injected into a search. It is used as a `Simulation` is."""
+    """The variables and transients to inject into a search; it has the methods of `Simulation`."""
 
     def __init__(
         self,
@@ -152,7 +152,7 @@ class Study:
         return parts | {"rules": np.array(rules)}
 
     def _notes(self, rules: Array) -> list[str]:
-        """Say what was learnt of the catalogue, which every figure rests on."""
+        """State the threshold, fewest detections and area that the catalogue was taken to have."""
         fewest, threshold, forced, back = rules
         rows = f"up to {forced:.0f} forced fits after a detection" if forced else "no other rows"
         selection = (

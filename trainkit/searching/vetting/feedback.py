@@ -44,7 +44,7 @@ _BLOCK = 2**21
 
 
 def with_feedback(sources: Table) -> Table:
-    """Deal out the sources' `score` again, in the order that their `label` suggests.
+    """Re-rank the sources by the verdicts in `label`, by permuting their values of `score`.
 
     A suspect that is called variable becomes a candidate, and a candidate that is called stable or
     an artefact becomes a suspect. Within each status the variables lead, and those others come
@@ -70,7 +70,7 @@ def with_feedback(sources: Table) -> Table:
 
 
 def shapes(sources: Table, leaders: Array) -> Array:
-    """Describe the light curves by statistics on scales at which the `leaders` scatter by one."""
+    """Give each source's statistics, in standard deviations of the `leaders`, clipped to 3."""
     columns = [np.arcsinh(sources[name]) for name in _SIGNED if name in sources]
     columns += [np.log(np.where(sources[n] > 0, sources[n], np.nan)) for n in _POSITIVE]
     values = np.ma.masked_invalid(np.column_stack(columns))
@@ -79,7 +79,7 @@ def shapes(sources: Table, leaders: Array) -> Array:
 
 
 def _learnt(sources: Table, shape: Array, prior: Array, taught: Array) -> Array:
-    """Give every source's log odds, from the verdicts on the rows `taught`."""
+    """Give each source's log odds: `prior` + the process fitted to `taught` - any `_penalty`."""
     field = table.group_keys(*(sources[n] for n in ("input", "field") if n in sources))
     kind = table.factorise(sources["kind"])[1]
     classes = {"kind": kind, "field": field, "twin": sources["group"]}
@@ -111,7 +111,10 @@ def _learnt(sources: Table, shape: Array, prior: Array, taught: Array) -> Array:
 
 
 def _weights(covariance: Array, prior: Array, variable: Array) -> Array:
-    """Find the most probable process under a logistic likelihood, by Newton's method."""
+    """Find the w for which log odds of prior + covariance @ w best explain the verdicts.
+
+    That is the mode of the Gaussian process under a logistic likelihood, by Newton's method.
+    """
     weights = np.zeros(len(prior))
     for _ in range(50):
         shift = covariance @ weights
