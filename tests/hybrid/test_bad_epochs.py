@@ -54,7 +54,9 @@ def test_one_bad_epoch_makes_no_candidates(model, unrecorded, factor, epoch):
     good = stable(seed=2)
     bad = spoilt(good, factor, epoch)
     usual = trainkit.apply(model, good).attrs
-    assert trainkit.apply(model, bad, clean=False).attrs["candidates"] > usual["candidates"] + 20
+    # How many a mild fault would select depends on the model's cut, so compare the log odds.
+    raw, cleaned = (scores(model, bad, clean=c).median() for c in (False, None))
+    assert raw - 2 > scores(model, good).median() > cleaned - 0.5
     for judge in (model, unrecorded):
         assert trainkit.apply(judge, bad).attrs["candidates"] <= usual["candidates"] + 15
     found = trainkit.apply(model, exported(bad)).attrs
@@ -121,7 +123,8 @@ def test_simulated_variables_lose_the_gains_that_the_stable_sources_do():
     truth = simgen.grid(Grid(types=("flare",), peaks=(50.0,), quiescent=49.0))
     flares = simgen.inject(truth, 100, noise=Noise(gain_error=0.1), seed=3)
     v = trainkit.build(stable(gain_error=0.1), flares).to_pandas().query("label == 1").v
-    assert v.median() < 0.02 < 0.05 < trainkit.features(flares).v.median()
+    # V is the scatter of ten gains, 0.1 sqrt(chi^2 / 9), which is below 0.03 once in 3,000 seeds.
+    assert v.median() < 0.02 < 0.03 < trainkit.features(flares).v.median()
 
 
 FAMILIES = ("all", "flare", "turn_on", "turn_off", "slow_rise", "fred", "gaussian", "periodic")

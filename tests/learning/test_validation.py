@@ -83,8 +83,11 @@ def test_errors_reach_the_bayes_error_and_a_heavy_penalty_gives_the_prior(gaussi
     small, full = result.learning_curve[0], result.learning_curve[-1]
     assert small.training.rows < 20 and full.training.rows == 4800
     assert small.validation.error.mean > full.validation.error.mean
-    for point in result.asked_and_attained:
-        assert point.training.precision.mean == pytest.approx(point.asked["precision"], abs=0.02)
+    # A cut stops just below a variable, and at a low precision those are far apart.
+    over = [
+        one.training.precision.mean - one.asked["precision"] for one in result.asked_and_attained
+    ]
+    assert min(over) > -1e-9 and np.median(over) < 0.02
 
 
 def test_a_flexible_model_cannot_learn_a_source_from_its_twin_row(gaussians):

@@ -146,7 +146,7 @@ def test_intervals_count_groups_and_not_rows():
 
 def test_folds_keep_groups_whole_and_share_out_both_classes():
     rng = np.random.default_rng(1)
-    groups = rng.integers(0, 200, 1000)
+    groups = np.r_[:200, rng.integers(0, 200, 800)]
     positive = groups < 10
     fold = Splitter(groups, positive).folds(5, rng)
     assert set(pd.Series(fold).groupby(groups).nunique()) == {1}

@@ -64,14 +64,15 @@ def test_injections_record_the_rms_that_the_search_measures(rows):
 
 def test_a_faint_host_does_not_seem_new_in_a_catalogue_that_has_every_row(rows):
     made = pd.DataFrame(trainkit.search(rows, trainkit.Search(injections=2000), seed=1).injections)
-    slight = made.query("true_rms < 0.05 and snr < 10")
+    slight = made.query("true_rms < 0.05 and snr < snr.quantile(0.15)")
     assert len(slight) > 20 and not (slight.kind == "new").any()
 
 
 def test_a_source_that_two_fields_show_counts_once(rows, plain):
-    twice = fractions(pd.concat([rows.assign(field="a"), rows.assign(field="b")])).overall_fraction
-    assert twice.sources == plain.overall_fraction.sources == 800
-    assert twice.fraction == pytest.approx(plain.overall_fraction.fraction, rel=0.05)
+    twice = fractions(pd.concat([rows.assign(field="a"), rows.assign(field="b")]))
+    assert twice.fractions_table()["sources"].sum() == pytest.approx(800, abs=3)  # Chance pairs.
+    once = plain.overall_fraction.fraction
+    assert twice.overall_fraction.fraction == pytest.approx(once, rel=0.05)
 
 
 def test_verdicts_are_honoured(rows, found, plain):

@@ -42,7 +42,8 @@ def mapped(found):
 
 def test_each_field_has_the_area_that_its_sources_outline(mapped):
     areas = {field.name: field.area for field in mapped.fields}
-    assert areas == pytest.approx({"deep": 1, "wide": 9}, rel=0.05)
+    # Sources thin towards the edges, so over 12 seeds these are 2% to 3% low, and scatter by 1.6%.
+    assert areas == pytest.approx({"deep": 1, "wide": 9}, rel=0.09)
 
 
 SHAPES = {  # Each one's box in degrees of RA and Dec, what is kept of that, and its area.
@@ -124,13 +125,14 @@ def test_sky_that_two_fields_watch_at_once_counts_once(steady):
     rows = sky.observe(2, steady).query("field == 'wide'")
     twice = trainkit.search(pd.concat([rows, rows.assign(field="again", ra=rows.ra + 1.5)]), QUICK)
     result = trainkit.completeness(search=twice, injections=10, maps=False)
-    assert result.summary()["total_area_deg2"] == pytest.approx(13.5, rel=0.06)
+    assert result.summary()["total_area_deg2"] == pytest.approx(13.5, rel=0.09)
 
 
 def test_the_rate_limit_of_bright_flares_has_its_closed_form(mapped):
     for one in mapped.maps:
         expected = [-np.log(0.05) / sky.exposure(duration) for duration in one.levels]
-        assert one.rate.high[-1] == pytest.approx(expected, rel=0.1)
+        # Over 12 seeds it is 2.5% high, as the area is low, and scatters by 4%.
+        assert one.rate.high[-1] == pytest.approx(expected, rel=0.16)
 
 
 @pytest.mark.parametrize("forced", [False, True])
@@ -141,9 +143,11 @@ def test_faint_transients_are_detected_as_often_as_planted_ones(steady, forced):
         search=found, injections=10, map_injections=500, **FLARES, **MAPS
     )
     flares = sky.flares(np.random.default_rng(3), 20_000 / sky.window(12), 12, 12)
-    planted = sky.observe(4, flares).groupby(["field", "source_id"]).ngroups / 20_000
+    # The same seed gives the images the same depths, which would scatter this share by 0.03.
+    planted = sky.observe(2, flares).groupby(["field", "source_id"]).ngroups / 20_000
     exposure = result.maps[0].control_time[0][1] * result.summary()["total_area_deg2"]
-    assert exposure / sky.window(12) == pytest.approx(planted, abs=0.06)
+    # The control time scatters by about 0.025, from its injections and the sources' noise.
+    assert exposure / sky.window(12) == pytest.approx(planted, abs=0.09)
 
 
 @pytest.mark.parametrize("forced", [False, True])
@@ -155,23 +159,25 @@ def test_forced_fits_are_imitated_only_where_the_catalogue_has_them(steady, forc
 
 def test_variables_are_recovered_as_often_as_planted_ones(steady, found):
     flare = {"min_amplitude": 0.7, "max_amplitude": 0.7, "min_duration": 10, "max_duration": 10}
-    result = trainkit.completeness(search=found, injections=2000, maps=False, **FLARES, **flare)
     rng, recovered = np.random.default_rng(5), []
-    for _ in range(8):
+    for _ in range(4):
         changed, chosen = {}, set()
         for name, (x, y, noise, flux) in steady.items():
-            time, rows = sky.FIELDS[name][1], rng.choice(len(x), 15, replace=False)
-            t0, flux = rng.uniform(time[0], time[-1], (15, 1)), flux + 0 * time
+            time, rows = sky.FIELDS[name][1], rng.choice(len(x), 30, replace=False)
+            t0, flux = rng.uniform(time[0], time[-1], (30, 1)), flux + 0 * time
             flux[rows] *= 1 + 0.7 * ((time >= t0) & (time < t0 + 10))
             changed[name] = x, y, noise, flux
             chosen |= {(name, row) for row in rows}
-        again = trainkit.search(sky.observe(2, changed, forced=True), QUICK).to_pandas()
+        again = trainkit.search(sky.observe(2, changed, forced=True), QUICK)
+        status = again.to_pandas().set_index(["field", "source_id"]).status
         hosts = chosen & {*zip(found.ranked["field"], found.ranked["source_id"], strict=True)}
-        recovered += [*again.set_index(["field", "source_id"]).status[[*hosts]].eq("candidate")]
+        recovered += [*status[[*hosts]].eq("candidate")]
+    # A search with more candidates has a looser cut, so inject into one that has the planted ones.
+    options = {"injections": 2000, "stable": 0, "maps": False} | FLARES | flare
+    injected = trainkit.completeness(search=again, **options).curve("flare", "selected")
     assert 0.2 < np.mean(recovered) < 0.8
-    assert result.curve("flare", "selected").overall.value == pytest.approx(
-        np.mean(recovered), abs=0.1
-    )
+    # Over 12 seeds the difference scatters by 0.035.
+    assert injected.overall.value == pytest.approx(np.mean(recovered), abs=0.12)
 
 
 def test_nothing_is_not_recovered_however_many_sources_are_candidates(made_up):

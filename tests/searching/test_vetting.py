@@ -52,11 +52,13 @@ def test_with_no_verdicts_the_order_is_unchanged(verdicts):
 
 @pytest.mark.parametrize("shared", [["event_mjd"], ["period"], ["ra", "dec"], STATISTICS])
 def test_an_artefact_lowers_its_likes(shared):
-    sources, verdicts = unrelated(), {0: VARIABLE, 1: VARIABLE, 2: ARTEFACT, 3: ARTEFACT}
-    before = ranks(sources, verdicts)[30]
-    for name in shared:
-        sources[name][30] = sources[name][2]
-    assert ranks(sources, verdicts)[30] > before + 10
+    verdicts, falls = {0: VARIABLE, 1: VARIABLE, 2: ARTEFACT, 3: ARTEFACT}, []
+    for sources in map(unrelated, range(7)):  # One source's fall depends on what it was like.
+        before = ranks(sources, verdicts)[30]
+        for name in shared:
+            sources[name][30] = sources[name][2]
+        falls.append(ranks(sources, verdicts)[30] - before)
+    assert np.median(falls) > 4
 
 
 @pytest.mark.parametrize("verdict", [VARIABLE, STABLE])

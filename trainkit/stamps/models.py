@@ -12,8 +12,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import ParameterGrid
 
-from simgen.core.errors import InputError, unknown
+from simgen.core.errors import unknown
 from simgen.core.seeds import stream
+from simgen.core.settings_base import refuse_changes
 from simgen.table import Array
 from trainkit.evaluation.cuts import USUAL_RATES
 from trainkit.evaluation.merit import missed_rate
@@ -146,11 +147,7 @@ def stamp_classifier(
         raise unknown("model for stamps", name, STAMP_MODELS)
     for searched in set(settings.search) - set(MEMBERS):
         raise unknown("model to search", searched, MEMBERS)
-    if settings.precision or settings.target != "variable" or settings.sigma_eta is not None:
-        raise InputError(
-            "`precision`, `target` and `sigma_eta` are for light curves; stamps are cut at a "
-            "`false_positive_rate`."
-        )
+    refuse_changes(settings, ("precision", "target", "sigma_eta"), "on stamps; it is for curves")
     rate = settings.false_positive_rate or USUAL_RATES[0]
     shared: Any = {"false_positive_rate": rate, "prevalence": settings.prevalence, "seed": seed}
     if name == "morphology":

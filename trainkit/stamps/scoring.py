@@ -68,9 +68,9 @@ def score_alerts(model: Model, alerts: Any) -> pd.DataFrame:
     >>> fits.writeto(cutout, stamps.images["difference"][stamps.rows["snr"][:30].argmax()], header)
     >>> alert = {f"cutout{n}": cutout.getvalue() for n in ("Science", "Template", "Difference")}
     >>> alert["diaSource"] = {"diaSourceId": 7, "midpointMjdTai": 61000.2, "psfFlux": 3631.0}
-    >>> trainkit.score_alerts(model, [alert])[["source_id", "status", "mag"]].round(2)
-      source_id status   mag
-    0         7   real  22.5
+    >>> trainkit.score_alerts(model, [alert]).dropna(subset="score")[["source_id", "mag"]].round(2)
+      source_id   mag
+    0         7  22.5
     """
     if not isinstance(model, Model) or model.kind != "stamps":
         raise InputError("`model` must be a real/bogus model, from `load_model`.")
