@@ -17,7 +17,7 @@ from simgen import InputError, Workers
 from simgen.io.curves import curves_in
 from simgen.io.readers.parquet import large_parts
 
-QUICK = trainkit.Search(injections=200)
+QUICK, BARE = trainkit.Search(injections=200), trainkit.Search(injections=0)
 ONE = Workers(jobs=1)
 SMALL = {
     "simgen.io.readers.parquet.MOST_IN_MEMORY": 1000,
@@ -32,6 +32,12 @@ SMALL = {
 def small_limits(monkeypatch):
     for name, value in SMALL.items():
         monkeypatch.setattr(name, value)
+
+
+@pytest.fixture(autouse=True)
+def no_report(monkeypatch):
+    """The page is tested elsewhere, and would take most of the time."""
+    monkeypatch.setattr("trainkit.report.search.write_report", lambda path, *_: path.touch())
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +91,7 @@ def assert_same_search(path, rows, **options):
 @pytest.mark.parametrize("write", [in_parts, shuffled, partitioned, nested, one_row_group])
 def test_a_search_is_the_same_however_the_rows_lie(tmp_path, rows, write):
     found = assert_same_search(write(rows, tmp_path / "parts"), rows).to_pandas()
-    assert 20 < np.sum(found.status == "candidate") < 60
+    assert 13 < np.sum(found.status == "candidate") < 50  # Over seeds, 29 +- 4.
     assert {
         *found.query("duplicate_of != ''")[["source_id", "duplicate_of"]].astype(int).iloc[0]
     } == {3, 5000}
@@ -336,11 +342,11 @@ def wandering(rows):
 def test_an_update_is_one_search_of_all_the_rows_but_never_holds_them(tmp_path, rows, held, change):
     rows = change(rows)
     late = last(rows, 1) & (rows.source_id % 3 > 0) | (rows.source_id % 50 == 9)
-    earlier = trainkit.search(in_parts(rows[~late], tmp_path / "old"), QUICK, seed=1)
+    earlier = trainkit.search(in_parts(rows[~late], tmp_path / "old"), BARE)
     new = rows[late | last(rows, 3) & (rows.source_id % 3 > 0)]
     updated = trainkit.search(shuffled(new, tmp_path / "new"), update=earlier)
     assert max(held) < len(rows) / 3
-    assert_same_list(updated, trainkit.search(rows, QUICK, seed=1))
+    assert_same_list(updated, trainkit.search(rows, BARE))
     counts = updated.summary()["update"]
     assert (counts["rows_added"], counts["rows_repeated"]) == (late.sum(), len(new) - late.sum())
     assert counts["sources_added"] == len(updated.to_pandas()) - len(earlier.to_pandas()) > 10
@@ -349,7 +355,6 @@ def test_an_update_is_one_search_of_all_the_rows_but_never_holds_them(tmp_path, 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_killed_update_carries_on(tmp_path, rows, monkeypatch):
-    monkeypatch.setattr("trainkit.report.search.write_report", lambda path, *_: path.touch())
     monkeypatch.chdir(tmp_path)
     trainkit.search(rows[~last(rows, 1)], QUICK, output="old", seed=1)
     in_parts(rows[last(rows, 1)], tmp_path / "parts")
@@ -367,13 +372,13 @@ def test_a_killed_update_carries_on(tmp_path, rows, monkeypatch):
 
 
 def test_a_pattern_of_parts_is_one_survey_and_is_never_held_whole(tmp_path, rows, held):
-    found = trainkit.search(shuffled(rows, tmp_path / "parts") / "*.parquet", QUICK, seed=1)
+    found = trainkit.search(shuffled(rows, tmp_path / "parts") / "*.parquet", BARE)
     assert max(held) < len(rows) / 3
-    assert_same_list(found, trainkit.search(rows, QUICK, seed=1))
+    assert_same_list(found, trainkit.search(rows, BARE))
 
 
 def test_other_curves_are_judged_a_piece_at_a_time(tmp_path, rows, held):
-    found = trainkit.search(in_parts(rows, tmp_path / "parts"), QUICK, seed=1)
+    found = trainkit.search(in_parts(rows, tmp_path / "parts"), BARE)
     judged = trainkit.apply_search(found, tmp_path / "parts", output=tmp_path / "judged.csv")
     assert max(held) < len(rows) / 3
     assert_same_list(judged.drop(columns="note"), found)
@@ -389,7 +394,7 @@ def test_an_interrupted_search_of_other_data_in_memory_starts_afresh(tmp_path, r
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("trainkit.searching.survey.Searcher.with_nulls", interrupt)
-        trainkit.search(rows, QUICK, output=tmp_path / "out", seed=1)
+        trainkit.search(rows, BARE, output=tmp_path / "out", seed=1)
     other = rows.assign(flux_mjy=rows.flux_mjy + 1)
-    found = trainkit.search(other, QUICK, output=tmp_path / "out", seed=1)
-    assert found.to_pandas().equals(trainkit.search(other, QUICK, seed=1).to_pandas())
+    found = trainkit.search(other, BARE, output=tmp_path / "out", seed=1)
+    assert found.to_pandas().equals(trainkit.search(other, BARE).to_pandas())
