@@ -17,8 +17,8 @@ from harness import DATA
 
 import simgen
 import trainkit
+from trainkit.searching.feedback import shapes, with_feedback
 from trainkit.searching.labels import ARTEFACT, UNVETTED, VARIABLE
-from trainkit.searching.vetting.feedback import shapes, with_feedback
 
 ROUNDS, QUESTIONS, SEEDS = 10, 10, 5
 

@@ -27,6 +27,7 @@ from .searching.changes.tests import ChangeTest as ChangeTest
 from .searching.flags.flag import Flag as Flag
 from .searching.instrument.series import Series as Series
 from .searching.settings import Search as Search
+from .searching.storage.folder import read_search as read_search
 from .settings import Classifying as Classifying
 from .settings import Planning as Planning
 from .settings import Splits as Splits
@@ -47,9 +48,8 @@ from .workflows.features import write_features as write_features
 from .workflows.planning import plan as plan
 from .workflows.recipes import Recipe as Recipe
 from .workflows.recipes import run as run
-from .workflows.search import read_search as read_search
+from .workflows.search import apply_search as apply_search
 from .workflows.search import search as search
-from .workflows.search_again import apply_search as apply_search
 from .workflows.training import refit as refit
 from .workflows.training import train as train
 from .workflows.validation import validate as validate

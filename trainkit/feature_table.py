@@ -23,7 +23,7 @@ from simgen.runtime.resume import resumable, scratch_run
 from simgen.table import Array, Table
 from trainkit.catalogues import files_read
 from trainkit.quality.epochs import EpochQuality, assess_images, clean_curves
-from trainkit.quality.on_disk import images_of
+from trainkit.quality.references import images_of
 from trainkit.settings import PAPER_FEATURES
 from trainkit.variability.running import running
 from trainkit.variability.selection import (

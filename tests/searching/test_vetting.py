@@ -7,10 +7,17 @@ from astropy.coordinates import SkyCoord
 
 import simgen
 import trainkit
-from trainkit.searching.labels import ARTEFACT, STABLE, UNSURE, UNVETTED, VARIABLE, vetted_labels
+from trainkit.searching.labels import (
+    ARTEFACT,
+    STABLE,
+    UNSURE,
+    UNVETTED,
+    VARIABLE,
+    known_sources,
+    vetted_labels,
+)
 from trainkit.searching.listing import in_order
 from trainkit.searching.settings import KINDS
-from trainkit.searching.vetting.known import known_sources
 
 QUICK = trainkit.Search(injections=0)
 STATISTICS = (

@@ -83,7 +83,7 @@ def apply_stored(
     **shared: Any,
 ) -> Figures:
     """Do what `trainkit apply` does with the folder of a search."""
-    from trainkit.workflows.search_again import apply_search
+    from trainkit.workflows.search import apply_search
 
     refuse_unused(context, [reading], "with a search")
     if context.params["clean"] is not None:
@@ -94,7 +94,7 @@ def apply_stored(
 
 def _over_the_stored(context: typer.Context, folder: Path, used: dict[str, Any]) -> dict[str, Any]:
     """Change a stored search's settings by the options that were typed; None where none were."""
-    from trainkit.searching.recipe import SearchRecipe
+    from trainkit.searching.found import SearchRecipe
     from trainkit.searching.storage.folder import read_summary
 
     stored, merged = SearchRecipe.of(read_summary(folder)), dict.fromkeys(used)

@@ -1,15 +1,23 @@
-"""A survey cut into batches of whole patches, which are what workers are given."""
+"""A survey's catalogues, read and cut into batches of whole patches, which workers are given."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from simgen.core.lazy import Lazy
 from simgen.core.lightcurves import LightCurves
+from simgen.io.options import reading_for
 from simgen.io.parts.pieces import Pieces, Selection
+from simgen.io.parts.scratch import Scratch
+from simgen.io.readers.groups import with_groups
+from simgen.io.settings import Reading
+from simgen.pipeline.coverage import judge_again
+from simgen.pipeline.joining import join, sketch, surveys_among
 from simgen.table import Array, Table
+from trainkit.catalogues import name_of
 from trainkit.searching.instrument.correcting import correct
 from trainkit.searching.instrument.patches import deal_out, find_patches
 from trainkit.variability.settings import Quality
@@ -48,6 +56,33 @@ class Batch:
         sources = {"curve": curves.sources["curve"]}
         slim = replace(curves, sources=sources, measurements=kept, epochs=epochs, meta={})
         return Batch(self.raw, slim)
+
+
+def read_each(given: list[Any], reading: Reading | None, scratch: Scratch) -> dict[str, Pieces]:
+    """Read catalogues, each under a name that no other has."""
+    reading, names = reading_for(given, reading), [*map(name_of, given)]
+    names = [f"{n} ({i + 1})" if names.count(n) > 1 else n for i, n in enumerate(names)]
+    read = (scratch.read(item, reading, alone=len(given) == 1) for item in given)
+    return dict(zip(names, read, strict=True))
+
+
+def as_surveys(read: dict[str, Pieces], scratch: Scratch) -> dict[str, Pieces]:
+    """Join the catalogues that are parts of one survey, under the name of the first."""
+    names, catalogues, joined = [*read], [*read.values()], {}
+    if len(read) == 1:
+        return read
+    for numbers in surveys_among(sketch(pieces.parts) for pieces in catalogues):
+        own = [catalogues[number] for number in numbers]
+        joined[names[numbers[0]]] = scratch.joined(own, as_one) if own[1:] else own[0]
+    return joined
+
+
+def as_one(parts: list[LightCurves]) -> LightCurves:
+    """Join parts of a survey, with the positions and twins that one table of them would give."""
+    joined = judge_again(join(parts))
+    if "ra" not in joined.measurements or not joined.counts.all():
+        return joined
+    return with_groups(replace(joined, meta=joined.meta | {"source": "the catalogues together"}))
 
 
 def read_batch(quality: Quality | None, unread: Unread) -> tuple[Batch, Table]:

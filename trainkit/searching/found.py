@@ -1,10 +1,11 @@
-"""What a search found."""
+"""What a search found, and how it was run."""
 
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,9 +14,13 @@ from simgen import table
 from simgen.core.account import Account
 from simgen.core.errors import InputError
 from simgen.core.lightcurves import LightCurves
-from simgen.core.results import Tabular
+from simgen.core.results import Tabular, plain
+from simgen.core.settings import Variability
+from simgen.io.options import where_it_applies
 from simgen.io.parts.pieces import Pieces
 from simgen.io.parts.scratch import Scratch
+from simgen.io.recipe import validate
+from simgen.io.settings import Reading
 from simgen.io.tables.reading import TableLike
 from simgen.pipeline.joining import keys_of
 from simgen.pipeline.merging import merged, with_used_epochs
@@ -28,10 +33,10 @@ from trainkit.searching.applying import judge_curves
 from trainkit.searching.batches import Batch, catalogues_of
 from trainkit.searching.labels import UNVETTED
 from trainkit.searching.listing import counted, in_order, listed
-from trainkit.searching.recipe import SearchRecipe
 from trainkit.searching.searcher import Searcher
 from trainkit.searching.settings import Search
 from trainkit.searching.survey import batches_in, run_search
+from trainkit.variability.settings import Quality
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,6 +49,31 @@ OUTDATED = (
 _BYTES_OF_A_ROW = 100  # While it is joined to others.
 _MOST_THAT_VARY = 0.4
 _VERDICTS: dict[str, Any] = {"label": UNVETTED, "known": "", "known_separation": np.nan}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchRecipe:
+    """The settings with which a search was run."""
+
+    search: Search
+    variability: Variability
+    quality: Quality | None
+    reading: Reading | None
+
+    @classmethod
+    def of(cls, provenance: dict[str, Any]) -> "SearchRecipe":
+        """Take them from a search's provenance, or from the content of its `search.json`."""
+        return validate(plain(provenance.get("recipe", {})), cls, "search.json")
+
+    def reading_again(self) -> Reading | None:
+        """Give the options with which to read more of the same survey."""
+        if self.reading is None:
+            return None
+        if (listed := self.reading.epoch_table) is not None and not Path(listed).exists():
+            raise InputError(
+                f"the search took its images from {listed}, which is not here; give `epoch_table`."
+            )
+        return where_it_applies(self.reading)
 
 
 @dataclass(frozen=True, eq=False)

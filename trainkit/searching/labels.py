@@ -1,10 +1,12 @@
-"""The sources that a user has vetted."""
+"""What a user says of a search's sources: their verdicts, and which are known already."""
 
 import numpy as np
 
 from simgen.core.errors import InputError
 from simgen.io.tables.reading import TableLike, read_table
+from simgen.pipeline.association import unit_vectors
 from simgen.table import Array, Table
+from trainkit.recovery.pipeline_tables import positions
 
 STABLE, VARIABLE, ARTEFACT, UNSURE, UNVETTED = 0, 1, 2, 3, -1
 VERDICTS = ("stable", "variable", "artefact", "unsure", "")
@@ -19,6 +21,7 @@ _WORDS = {
     "unsure": UNSURE,
     "": UNVETTED,
 }
+_NAMES = ("name", "main_id", "jname", "psrj", "designation", "object", "source_id", "source", "id")
 
 
 def vetted_labels(labels: TableLike, rows: Table) -> Array:
@@ -75,3 +78,31 @@ def vetted_labels(labels: TableLike, rows: Table) -> Array:
             raise InputError(f"{path}, row {row + 1} below the header: source {ids[row]} {fault}.")
     codes = (VARIABLE, ARTEFACT, STABLE, UNSURE)
     return np.select([np.isin(ours, keys[label == code]) for code in codes], codes, UNVETTED)
+
+
+def known_sources(catalogue: TableLike, sources: Table, radius: float) -> Table:
+    """Give each source its nearest counterpart within `radius` arcseconds, if it has one.
+
+    Several sources may share a counterpart, as they do where fields overlap.
+
+    Returns
+    -------
+    `known`, the counterpart's name or else its row, and `known_separation` in arcseconds.
+    """
+    from scipy.spatial import KDTree
+
+    given = read_table(catalogue)
+    listed = positions(given)
+    if not np.isfinite(sources.get("ra", np.nan)).any():
+        raise InputError("`known` matches by position, but the light curves have no ra and dec.")
+    names = np.strings.mod("row %d", np.arange(len(given)) + 1)
+    if column := given.find(*_NAMES):
+        names = np.where(given.text(column) == "", names, given.text(column))
+    ours, theirs = (unit_vectors(t["ra"], t["dec"]) for t in (sources, listed))
+    placed, usable = (np.isfinite(vectors).all(axis=1) for vectors in (ours, theirs))
+    chord, row = np.full(len(ours), np.inf), np.full(len(ours), usable.sum())
+    chord[placed], row[placed] = KDTree(theirs[usable]).query(
+        ours[placed], distance_upper_bound=np.radians(radius / 3600)
+    )
+    separation = np.where(np.isfinite(chord), 3600 * np.degrees(chord), np.nan)
+    return {"known": np.append(names[usable], "")[row], "known_separation": separation}

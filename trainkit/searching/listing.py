@@ -11,8 +11,8 @@ from simgen.core.photometry import in_given_unit
 from simgen.io.parts.pieces import Pieces
 from simgen.pipeline.merging import stacked
 from simgen.table import Table
+from trainkit.searching.feedback import with_feedback
 from trainkit.searching.labels import UNVETTED, VERDICTS
-from trainkit.searching.vetting.feedback import with_feedback
 from trainkit.settings import PAPER_FEATURES
 
 FEATURES = (

@@ -152,7 +152,7 @@ def _search_in(catalogue: Any, reading: Reading | None) -> Any:
     """Give the search that a folder holds, or None for any other input."""
     if not (isinstance(catalogue, str | os.PathLike) and Path(catalogue, "search.json").exists()):
         return None
-    from trainkit.workflows.search import read_search
+    from trainkit.searching.storage.folder import read_search
 
     refuse_changes(reading or Reading(), vars(Reading()), "on a search")
     return read_search(catalogue)

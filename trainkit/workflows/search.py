@@ -1,76 +1,49 @@
-"""Search a survey, and write its candidates with their report."""
+"""Search a survey and write its candidates with their report, or judge other curves as it did."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from simgen import table
 from simgen.core.errors import InputError
 from simgen.core.settings import Variability
-from simgen.io.formats import header
+from simgen.io.parts.pieces import by_name
 from simgen.io.parts.scratch import Scratch
 from simgen.io.settings import Reading
 from simgen.io.tables.reading import TableLike
-from simgen.io.tables.writing import table_writer, write_table
-from simgen.runtime.inputs import expand, spares_inputs
-from simgen.runtime.output import PathLike, check_folder, staged_folder, write_json
+from simgen.io.tables.writing import check_table_output, table_writer, write_table
+from simgen.pipeline.merging import stacked
+from simgen.runtime.inputs import expand, note_inputs, spares_inputs
+from simgen.runtime.output import PathLike, check_folder, staged_folder
 from simgen.runtime.parallel import Workers, locally, parallel_map
 from simgen.runtime.resume import resumable, scratch_run
 from simgen.table import Table
 from trainkit.catalogues import Catalogues, files_read, name_of
-from trainkit.learning.json_files import SearchFile
-from trainkit.searching.found import Found, verdicts_in
-from trainkit.searching.labels import UNVETTED, vetted_labels
-from trainkit.searching.listing import every_source, in_order
-from trainkit.searching.reading import as_surveys, read_each
+from trainkit.searching.batches import as_surveys, read_each
+from trainkit.searching.found import OUTDATED, Found, verdicts_in
+from trainkit.searching.labels import UNVETTED, known_sources, vetted_labels
+from trainkit.searching.listing import counted, every_source, in_order, listed
 from trainkit.searching.searcher import Rule, rules_in_use
 from trainkit.searching.sensitivity.injecting import first_injections
 from trainkit.searching.settings import Search
-from trainkit.searching.storage.changes import with_changes
 from trainkit.searching.storage.folder import (
     STATE,
     SUMMARY,
     read_batches,
-    read_state,
-    write_state,
+    read_search,
+    write_search,
 )
-from trainkit.searching.storage.updating import grow
+from trainkit.searching.storage.updating import grow, with_changes
 from trainkit.searching.survey import batches_in, images_in, run_search
-from trainkit.searching.vetting.known import known_sources
 from trainkit.variability.settings import Quality
 
 FILES = ("candidates.csv", "changes.csv", "report.html", STATE, SUMMARY)
 _ROWS_AT_ONCE = 2**15
-
-
-def read_search(folder: PathLike, rules: Sequence[Rule] = ()) -> Found:
-    """Read a search from the folder that it wrote.
-
-    Parameters
-    ----------
-    folder : path
-        The `output` of `search`.
-    rules : list of ChangeTest and Flag, optional
-        Those of your own that the search had, if it is to judge other curves. Code is not stored.
-
-    Returns
-    -------
-    Found
-        As `search` returned it.
-
-    Examples
-    --------
-    >>> curves = simgen.stable(simgen.Stable(sources=100, min_flux=0.5), seed=1)
-    >>> _ = trainkit.search(curves, trainkit.Search(injections=0), output="search")
-    >>> curves.measurements["flux"][curves.offsets[7] + 4] *= 3
-    >>> read_search("search").score(curves.select([6, 7])) > 0
-    array([False,  True])
-    """
-    found = read_state(folder)
-    return replace(found, searcher=found.searcher and replace(found.searcher, own=rules))
 
 
 @spares_inputs
@@ -205,6 +178,84 @@ def search(
     return found
 
 
+@spares_inputs
+def apply_search(
+    search: Found | PathLike,
+    catalogue: Catalogues,
+    *,
+    output: PathLike | None = None,
+    reading: Reading | None = None,
+    workers: Workers | None = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """Judge other curves of a survey with the calibration of its search.
+
+    They are corrected with the survey's own references, and a curve that has a stored field and
+    ID takes that one's place. Curves of other fields or times need references of their own. A
+    catalogue that the calibration doesn't fit is refused: one of another band, depth or length.
+
+    Parameters
+    ----------
+    search : Found or path
+        A search, or its folder.
+    catalogue : path, table, LightCurves, or a list of them
+        The light curves.
+    output : path, optional
+        A table to write; its extension picks the format.
+    reading : Reading, optional
+        What the catalogue leaves open; by default as for the search.
+    workers : Workers, optional
+        Where the work runs.
+    overwrite : bool
+        Whether to replace `output`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Every source, best first, with the columns of `candidates.csv`. A `q_value` is what the
+        source would have as one more of the survey's. A `note` says why one doesn't fit, and
+        `attrs` holds the counts.
+
+    Examples
+    --------
+    >>> curves = simgen.stable(simgen.Stable(sources=100, min_flux=0.5), seed=1)
+    >>> found = trainkit.search(curves, trainkit.Search(injections=0))
+    >>> curves.measurements["flux"][curves.offsets[7] + 4] *= 3
+    >>> print(*apply_search(found, curves.select([6, 7])).loc[0, ["source_id", "status", "kind"]])
+    7 candidate flare
+    """
+    if output is not None:
+        check_table_output(output, overwrite)
+    if not isinstance(search, Found):
+        note_inputs(*(Path(search, name) for name in FILES))
+    found = search if isinstance(search, Found) else read_search(search)
+    given, reading = expand(catalogue), reading or found.recipe.reading_again()
+    files, token = files_read([*given, search], reading, [Path(output or "")])
+    outdated, found, parts = found.searcher is None, found.calibrated(workers)[0], []
+    with resumable(output, [reading, token], 0, files) as run, scratch_run(run) as on_disk:
+        read = read_each(given, reading, scratch := Scratch(on_disk, workers))
+        for number, (name, curves) in enumerate((surveys := as_surveys(read, scratch)).items()):
+            rows, size = found.judge_pieces(curves, scratch), len(curves)
+            rows = table.take(rows, by_name(rows))
+            rows |= {"input": np.full(size, number), "curve": np.arange(size)}
+            rows["on_sky"] = table.group_keys(rows["on_sky"], rows["input"])
+            parts.append(rows | ({"catalogue": np.full(size, name)} if len(surveys) > 1 else {}))
+    del found  # Its list may be as large as this one.
+    rows = listed(in_order(stacked(parts)))
+    if output is not None:
+        meta = {"search": name_of(search), "catalogues": list(read)}
+        write_table(rows, output, meta=meta, overwrite=overwrite)
+    frame = pd.DataFrame(rows)
+    frame.attrs = {
+        "output": output,
+        **counted(rows),
+        "warnings": [OUTDATED] * outdated,
+        "not_fitted": dict(Counter(filter(None, rows["note"].tolist()))),
+        "read": {name: dict(pieces.like.account) for name, pieces in read.items()},
+    }
+    return frame
+
+
 def _told(
     labels: "TableLike | None", known: "TableLike | None", sources: Table, settings: Search
 ) -> Table:
@@ -219,10 +270,6 @@ def _told(
 def _write(found: Found, folder: Path, workers: Workers | None) -> None:
     from trainkit.report.search import write_report
 
-    def state() -> None:
-        content = header("search") | found.summary() | found.provenance
-        write_json(folder / SUMMARY, SearchFile(**content, checksum=write_state(folder, found)))
-
     def tables() -> None:
         listed = found.candidates
         with table_writer(folder / "candidates.csv") as append:
@@ -232,7 +279,7 @@ def _write(found: Found, folder: Path, workers: Workers | None) -> None:
             write_table(found.changes, folder / "changes.csv")
 
     writers: list[Callable[[], None]] = [
-        state,
+        partial(write_search, folder, found),
         tables,
         partial(write_report, folder / "report.html", found),
     ]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from simgen.pipeline.association import unit_vectors
 from simgen.table import Array, Table
@@ -11,12 +12,46 @@ from trainkit.searching.changes.absence import absences, shared_gaps
 from trainkit.searching.changes.shapes import CLEAR, VISIT, calendar, excess, lasting_share
 from trainkit.searching.changes.tests import beyond_the_instrument
 from trainkit.searching.flags.company import shared_event, shared_pattern
-from trainkit.searching.flags.limits import where_changes_jump, where_scatter_rises
-from trainkit.searching.instrument.series import Series
+from trainkit.searching.instrument.series import Series, beyond_chance
 
 _RATIOS = (1 / 3, 10)  # Of a neighbour's flux to the source's: comparable, and much brighter.
 _NEAREST = 8
 _MOST_MISSING, _VARIES = 1 / 3, 5.0
+_CLASSES = 10
+_JUMP = 2.0
+_IN_A_STEP, _QUIET = 100, 0.25
+
+
+def where_changes_jump(values: Array, sources: Table) -> float:
+    """Find the value above which sources change over twice as often as others of their brightness.
+
+    Most changes there are then the instrument's. The limit gives the greatest excess over twice
+    the expected number; if chance could give that excess, there is none.
+    """
+    rank = np.argsort(np.argsort(sources["snr"], kind="stable"))
+    brightness, changed = rank * _CLASSES // len(rank), sources["changed"]
+    levels, level = np.unique(-np.nan_to_num(values, nan=-np.inf), return_inverse=True)
+    clear = level >= np.median(level)  # The less suspect half shows how often sources change.
+    share = (np.bincount(brightness, changed * clear) + 1) / (np.bincount(brightness, clear) + 1)
+    found, expected = (np.cumsum(np.bincount(level, x)) for x in (changed, share[brightness]))
+    best = np.argmax(found - _JUMP * expected)
+    return (
+        float(-levels[best + 1]) if beyond_chance(found[best], _JUMP * expected[best]) else np.inf
+    )
+
+
+def where_scatter_rises(flux: Array, sources: Table) -> float:
+    """Find the flux above which even quiet sources scatter twice as much as the steadiest do.
+
+    As a share of the flux, noise only falls towards brighter sources, until they saturate.
+    """
+    order = np.argsort(-flux, kind="stable")
+    if len(order := order[np.isfinite(sources["rms"][order])]) < 2 * _IN_A_STEP:
+        return np.inf
+    steps = pd.Series(sources["rms"][order]).groupby(np.arange(len(order)) // _IN_A_STEP)
+    quiet = steps.quantile(_QUIET).to_numpy()
+    count = _IN_A_STEP * np.argmin(quiet > _JUMP * quiet.min())
+    return float(flux[order[count]]) if count else np.inf
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ from trainkit.searching.found import Found
 from trainkit.searching.sensitivity.area import placed_sources, share_out
 from trainkit.searching.sensitivity.fractions import variable_fractions
 from trainkit.searching.sensitivity.injecting import SearchedBatch, is_steady
-from trainkit.searching.storage.folder import read_state
+from trainkit.searching.storage.folder import read_search
 
 MOST_INJECTIONS = 10**7
 
@@ -56,7 +56,9 @@ class Study:
         judge: Judge,
         workers: Workers | None,
     ) -> None:
-        found = (search if isinstance(search, Found) else read_state(search)).calibrated(workers)[0]
+        found = (search if isinstance(search, Found) else read_search(search)).calibrated(workers)[
+            0
+        ]
         self.found, self.detector, self.workers = found, judge.detector, workers
         if judge.model:
             judge.model.check_policy(found.batches[0].raw.policy, "the search")

@@ -23,23 +23,26 @@ from simgen.core.medians import medians
 from simgen.core.results import plain
 from simgen.io import hdf5
 from simgen.io.curves import append_curves, curves_in
-from simgen.io.formats import read_json
+from simgen.io.formats import header, read_json
 from simgen.io.recipe import validate
-from simgen.runtime.output import PathLike
+from simgen.runtime.output import PathLike, write_json
 from simgen.table import Array
+from trainkit.learning.json_files import SearchFile
 from trainkit.searching.batches import Batch
 from trainkit.searching.found import Found
+from trainkit.searching.searcher import Rule
 
 FORMAT = "search"
 STATE, SUMMARY = "search.h5", "search.json"
 _LARGE = 2**28  # In bytes.
 
 
-def write_state(folder: Path, found: Found) -> str:
-    """Write `search.h5`, and give its checksum."""
+def write_search(folder: Path, found: Found) -> None:
+    """Write `search.h5`, and then `search.json`."""
     with hdf5.create(folder / STATE, FORMAT, found.provenance) as file:
         _put_fields(file, found, Found)
-    return _checksum(folder / STATE)
+    content = header(FORMAT) | found.summary() | found.provenance
+    write_json(folder / SUMMARY, SearchFile(**content, checksum=_checksum(folder / STATE)))
 
 
 def read_summary(folder: PathLike) -> dict[str, Any]:
@@ -55,8 +58,29 @@ def read_summary(folder: PathLike) -> dict[str, Any]:
     return summary
 
 
-def read_state(folder: PathLike) -> Found:
-    """Read a search from its folder."""
+def read_search(folder: PathLike, rules: Sequence[Rule] = ()) -> Found:
+    """Read a search from the folder that it wrote.
+
+    Parameters
+    ----------
+    folder : path
+        The `output` of `search`.
+    rules : list of ChangeTest and Flag, optional
+        Those of your own that the search had, if it is to judge other curves. Code is not stored.
+
+    Returns
+    -------
+    Found
+        As `search` returned it.
+
+    Examples
+    --------
+    >>> curves = simgen.stable(simgen.Stable(sources=100, min_flux=0.5), seed=1)
+    >>> _ = trainkit.search(curves, trainkit.Search(injections=0), output="search")
+    >>> curves.measurements["flux"][curves.offsets[7] + 4] *= 3
+    >>> read_search("search").score(curves.select([6, 7])) > 0
+    array([False,  True])
+    """
     summary, path = read_summary(folder), Path(folder, STATE)
     with hdf5.open_file(path, FORMAT) as file:
         if _checksum(path) != summary["checksum"]:
@@ -66,7 +90,8 @@ def read_state(folder: PathLike) -> Found:
             )
         if file.attrs["format_version"] == 1:
             return _from_version_1(_get_fields(file, Found, searcher=None))
-        return _get_fields(file, Found)
+        found = _get_fields(file, Found)
+    return replace(found, searcher=found.searcher and replace(found.searcher, own=rules))
 
 
 def _from_version_1(found: Found) -> Found:
