@@ -26,6 +26,15 @@ def test_the_check_sees_injections_that_are_not_rounded(rounded, rounding, tmp_p
     assert any("marks of injection" in text for text in checks["warnings"]) != rounding
 
 
+def test_rounded_injections_are_not_told_to_be_rounded(sky, tmp_path):
+    rows, _ = sky.stars(["steady"] * 300, points=200, error=0.02)
+    rows["mag"] = rows["mag"].round(3)
+    rows["mag_err"] = (0.1 + 0.05 * (rows["mag"] - rows["mag"].min())).round(3)
+    hosts = simgen.read_catalogue(rows)
+    written = trainkit.write_build(tmp_path / "set.h5", hosts, simgen.inject_into(hosts, seed=1))
+    assert "errors probably follow its fluxes" in written.checks["warnings"][-1]
+
+
 def test_rounding_keeps_a_signal_of_less_than_half_a_step(rounded):
     amplitude = 10 ** (0.4 * 0.003) - 1
     wave = Component(

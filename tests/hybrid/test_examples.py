@@ -152,6 +152,15 @@ def test_the_check_sees_a_cadence_that_gives_the_class_away(hosts, built, tmp_pa
     assert "a network" in trainkit.export(tmp_path / "a.h5", tmp_path / "a.npz").warnings[0]
 
 
+@pytest.mark.parametrize("rms", [0.02, 0.03])
+def test_the_check_tells_a_grids_brightness_from_a_difference_in_noise(rms, tmp_path):
+    stable = simgen.stable(simgen.Stable(sources=3000), seed=1)
+    curves = simgen.inject(simgen.grid(survey=simgen.Survey(rms=rms)), 5, seed=1)
+    auc = trainkit.write_build(tmp_path / "a.h5", stable, curves).checks["sampling_auc"]
+    # With the same noise it is 0.52, with a spread of 0.015 over seeds.
+    assert auc < 0.62 if rms == 0.02 else auc > 0.7
+
+
 def test_names_in_any_script_survive_the_blocks(hosts, tmp_path, monkeypatch):
     monkeypatch.setattr(examples, "_BLOCK_ROWS", 16)
     names = [f"\u03b7 Car {n}" for n in range(20)]

@@ -54,10 +54,18 @@ _WARNINGS = {
     "marks_auc": (
         0.65,
         "Injections too small to see can be told from their hosts (AUC {auc:.2f}), so a model can "
-        "learn the marks of injection in place of variability. The catalogue's values are probably "
-        "rounded and these are not: inject again, with `rounding`.",
+        "learn the marks of injection in place of variability. {marks}",
     ),
 }
+_SAME_HOSTS = (
+    "Inject into the very sources that are the stable class. If you did, injections that fade "
+    "have lost points which the catalogue would keep: give `simgen inject` a lower --threshold."
+)
+_UNROUNDED = "The catalogue's values are probably rounded: inject again, without --no-rounding."
+_TIED_ERRORS = (
+    "The catalogue's errors probably follow its fluxes exactly, as ZTF's do. Models of eta and V "
+    "can't see that; give a network the fluxes without their errors."
+)
 
 
 def check_hybrid(
@@ -76,6 +84,7 @@ def check_hybrid(
         Between the stable rows and constant sources simulated just as the variables were.
     sampling_auc
         From the length, cadence, errors and gaps of the light curves, all of which a network sees.
+        Sources brighter than 95% of the stable ones are left out, if enough remain.
     marks_auc
         Between real hosts and injections into them that are too small to see.
     grid_levels, warnings
@@ -100,12 +109,14 @@ def check_hybrid(
         checks["constant_auc"] = _separation(stable, constants, itemgetter(*PAPER_FEATURES))
     if file and min(rows["curve"].min(initial=0) for rows in (stable, variable)) >= 0:
         sampling = partial(_sampling, stored_sequences(file))
-        checks["sampling_auc"] = _separation(stable, variable, sampling)
+        among_faint = _separation(*_without_the_brightest(stable, variable), sampling)
+        checks["sampling_auc"] = among_faint or _separation(stable, variable, sampling)
+    rounded = all(meta.get("rounded") for meta in into)
     if into and hosts:
-        checks["marks_auc"] = _injection_auc(hosts, all(meta.get("rounded") for meta in into))
-    advice = "Inject into the very sources that are the stable class."
+        checks["marks_auc"] = _injection_auc(hosts, rounded)
+    advice = _SAME_HOSTS if into else "Use `simgen inject --into`."
     warnings = [
-        text.format(auc=checks[name], advice=advice if into else "Use `simgen inject --into`.")
+        text.format(auc=checks[name], advice=advice, marks=_TIED_ERRORS if rounded else _UNROUNDED)
         for name, (limit, text) in _WARNINGS.items()
         if (checks[name] or 0) > limit
     ]
@@ -114,6 +125,16 @@ def check_hybrid(
         "grid_levels": None if levels is None else len(set(levels)),
         "warnings": warnings,
     }
+
+
+def _without_the_brightest(stable: Table, variable: Table) -> list[Table]:
+    """Keep the rows of each whose mean flux is at most the stable rows' 95th percentile.
+
+    Errors rightly grow with flux, so a grid's bright sources would stand out by theirs.
+    """
+    means = [rows["max_flux"] / rows["flux_ratio"] for rows in (stable, variable)]
+    limit = np.quantile(means[0], 0.95) if len(means[0]) else 0
+    return [table.take(stable, means[0] <= limit), table.take(variable, means[1] <= limit)]
 
 
 def _injection_auc(hosts: LightCurves, rounding: bool) -> float | None:
