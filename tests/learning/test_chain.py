@@ -49,6 +49,7 @@ def test_the_report_has_the_papers_figures(quickstart):
     for number in (1, *range(3, 14)):
         assert f"Figure {number})" in page
     assert ".writing-" not in page
+    assert "tell the classes apart" not in page
 
 
 def test_a_set_accounts_for_every_source(folder):
@@ -238,17 +239,35 @@ def test_an_option_that_a_model_would_ignore_is_refused(cli, folder, tmp_path, o
     assert "has no effect" in error
 
 
-def test_a_cut_that_passes_nothing_is_explained_and_its_remedy_works():
+def test_a_cut_that_passes_nothing_is_explained_and_its_remedy_works(tmp_path, undrawn):
     stable = simgen.stable(Stable(sources=1000, min_flux=1), seed=1)
     slight = simgen.Variability(min_amplitude=0.02, max_amplitude=0.05, transient_fraction=0)
     dataset = trainkit.build(stable, simgen.inject_into(stable, slight, seed=1))
-    strict = trainkit.train(dataset, Training(prevalence=1e-5), seed=1)
+    strict = trainkit.train(dataset, Training(prevalence=1e-5), output=tmp_path, seed=1)
+    assert "use <code>trainkit search</code>" in (tmp_path / "report.html").read_text()
     low_recall, no_margin = strict.warnings
-    assert "`false_positive_rate=0.01`" in low_recall and "`epoch_table`" in no_margin
+    assert "`false_positive_rate=0.01`" in low_recall and "--epoch-table" in no_margin
     assert "learnt to reject them" in trainkit.apply(strict.model, stable).attrs["notes"][0]
     advised = trainkit.train(dataset, Training(false_positive_rate=0.01), seed=1)
     listed = trainkit.apply(advised.model, stable).attrs
     assert (listed["candidates"], listed["notes"]) == (10, [])
+    # Advice is neither what was already done, nor what the model would refuse.
+    tight = trainkit.train(dataset, Training(false_positive_rate=0.001), seed=1)
+    assert tight.main.held_out.recall < 0.1 and tight.warnings == [no_margin]
+    fixed = trainkit.train(dataset, Training(model="thresholds", sigma_eta=9, sigma_v=9), seed=1)
+    assert "give lower cuts" in fixed.warnings[0]
+
+
+def test_apply_explains_rows_that_appear_late_or_are_unlike_the_training_set():
+    stable = simgen.stable(Stable(sources=300, min_flux=1), seed=1)
+    model = trainkit.train(trainkit.build(stable, simgen.inject_into(stable, seed=1)), seed=1).model
+    assert "new_source" not in model.classifiers
+    rows = [(source, 59000 + day, 3000 + (-1) ** day, 20) for source in (1, 2) for day in range(8)]
+    long = pd.DataFrame(rows[2:], columns=["source_id", "mjd", "flux_jy", "flux_err_jy"])
+    listed = trainkit.apply(model, long)
+    assert listed["note"].tolist() == ["appears late, and the model has no margin to judge that"]
+    _, late, far = listed.attrs["notes"]
+    assert late.startswith("1 rows start after") and far.startswith("2 rows have a flux")
 
 
 def test_a_report_shows_the_margin_that_was_asked_for(tmp_path, undrawn):

@@ -44,7 +44,10 @@ def build(
 ) -> Figures:
     """Label stable and variable sources, and join them into one HDF5 set.
 
-    Example: trainkit build --stable stable.h5 --variable 'sim_*.csv' -o hybrid.h5
+    Your whole survey can be the stable class, with variables from `simgen inject --into` it. Each
+    of the `checks` is an AUC for telling the classes apart by other than variability: 0.5 is ideal.
+
+    Example: trainkit build --stable survey.parquet --variable variables.h5 -o set.h5
     """
     if stamps:
         refuse_changes(reading, vars(reading).keys() - {"date_order"}, "on stamps")
@@ -84,7 +87,10 @@ def export(dataset: SetFile, output: Output, splits: Splits, **shared: Any) -> F
 def train(dataset: SetFile, output: Folder, settings: Training, **shared: Any) -> Figures:
     """Fit a model, and write it with metrics.json and report.html.
 
-    Example: trainkit train hybrid.h5 --model logistic -o model
+    The default cut is where a source is more likely variable than not, which few in a real survey
+    are. --false-positive-rate 0.01 lists its top 1%. Then use `trainkit apply`.
+
+    Example: trainkit train set.h5 --false-positive-rate 0.01 -o model
     """
     trained = trainkit.train(dataset, settings, output=output, **shared)
     return trained.summary() | {"report": output / "report.html"}

@@ -56,6 +56,7 @@ _WORDS = {
         "no usable eta or V",
         "no model for this channel",
         "new, but the images' rms or the threshold is unknown",
+        "appears late, and the model has no margin to judge that",
     ],
 }
 
@@ -67,8 +68,8 @@ def _verdicts(model: Model, rows: Table, score: Array) -> Table:
     `outside_training` marks a flux or a number of points far from any that the model has seen.
     """
     new, unjudged = is_new(rows), np.isnan(score)
-    note = np.where(new, 3, 1)
-    note[~np.where(new, NEW_SOURCE in model.classifiers, VARIABLE in model.classifiers)] = 2
+    if_new = 3 if NEW_SOURCE in model.classifiers else 4
+    note = np.where(new, if_new, 1 if VARIABLE in model.classifiers else 2)
     laid_out = {name: rows[name] for name in _NAMING if name in rows} | {
         "score": score,
         "status": ((score > 0) + 2 * unjudged).astype(np.int8),
@@ -297,10 +298,25 @@ def _scored(
         read = Account.of(given.meta if isinstance(given, FeatureBlock) else outline(given).meta)
         done.counts.update({f"skipped: {why}": count for why, count in read.skipped.items()})
         done.read.update({name: dict(read)} if read.layout else {})
-    if done.counts.get("candidates") == 0:
-        done.notes.append(
+    done.notes.extend(_advice(done.counts))
+
+
+def _advice(counts: Counter[str]) -> Iterator[str]:
+    """Say what to do if no row is a candidate, or over a tenth are late or unlike the training."""
+    if counts.get("candidates") == 0:
+        yield (
             "No source passes the cut. If these were the model's stable sources, it learnt to "
-            "reject them: rank them with `all_rows`, or train with `false_positive_rate=0.01`."
+            "reject them: rank them with `all_rows`, or train with --false-positive-rate 0.01."
+        )
+    if (late := counts["of_which_appear_late"]) > counts["rows"] / 10:
+        yield (
+            f"{late:,} rows start after their field's first image, and don't pass the cut. They "
+            "are not judged, as they may have turned on; `trainkit search` tests that."
+        )
+    if (far := counts["outside_training"]) > counts["rows"] / 10:
+        yield (
+            f"{far:,} rows have a flux or a number of points far from any in training, so their "
+            "scores mean little. Train on this survey, with `simgen inject --into`."
         )
 
 
@@ -325,6 +341,7 @@ def _judge(
         "candidates": score > 0,
         "of_which_new_sources": (score > 0) & is_new(rows),
         "not_judged": np.isnan(score) & ~absent,
+        "of_which_appear_late": np.isnan(score) & ~absent & is_new(rows),
         "outside_training": model.outside(rows) & ~absent,
         "never_detected": absent,
         "trained_on_and_scored_out_of_fold": np.isfinite(model.held_out_scores(rows)),

@@ -37,7 +37,7 @@ LEVELS_HELD_OUT = "The variables lie on a grid, so whole peak levels were held o
 # A kernel SVM's time grows as the square of the rows, or faster.
 _MOST_SVM_ROWS = 300_000
 _FEW_FALSE_POSITIVES = 10
-_LOW_RECALL = 0.05
+_LOW_RECALL = 0.1
 
 
 def fit_model(
@@ -92,11 +92,16 @@ def _for_curves(
         warnings.append(warning)
     evaluations = {channel: main}
     if channel == VARIABLE:
-        if main.held_out.recall < _LOW_RECALL:
+        if main.held_out.recall < _LOW_RECALL and not settings.false_positive_rate:
+            aim = "`false_positive_rate=0.01`" + " in place of `precision`" * bool(
+                settings.precision
+            )
             warnings.append(
-                f"The cut passes only {main.held_out.recall:.1%} of the variables, so expect few "
-                "candidates or none: too many of the stable sources vary as much. For a longer "
-                "list give `false_positive_rate=0.01`, or use `trainkit search`."
+                f"The cut passes only {main.held_out.recall:.1%} of the variables and "
+                f"{main.held_out.fp:,} of the stable sources, so expect few candidates or none: "
+                "most of the variables change no more than some stable sources do. For a longer "
+                f"list give {'lower cuts' if settings.model == 'thresholds' else aim}, or use "
+                "`trainkit search`."
             )
         margin = NewSourceMargin(settings.region)
         try:
@@ -104,10 +109,10 @@ def _for_curves(
             evaluations[NEW_SOURCE] = evaluate(margin, new, new["group"], settings, seed, workers)
         except InputError:
             warnings.append(
-                "Too few sources of one class are flagged as new to fit a margin, so one that "
-                "turns on and stays on will be marked as not judged. `trainkit search` finds "
-                "those. To flag them, give `simgen inject` and `trainkit build` the catalogue's "
-                "`threshold`, and an `epoch_table` with each image's rms_min and rms_max."
+                "Too few sources are flagged as new to fit TraP's margin, so a source that turns "
+                "on and stays on will be listed as not judged. `trainkit search` finds those. Or "
+                "give `simgen inject`, `trainkit build` and `trainkit apply` the catalogue's "
+                "--threshold, and an --epoch-table with each image's rms_min and rms_max."
             )
     families = confusion = own_rows = None
     if settings.target == "family":

@@ -196,7 +196,7 @@ def assess_images(curves: LightCurves, quality: Quality) -> EpochQuality:
         notes.append(
             f"{faults} of {len(pointing)} epochs are rejected because most bright sources change "
             "in them. Variability that they all truly share can't be told from that; if you expect "
-            "any, as in injections of one shape and amplitude, leave the curves raw."
+            "any, as in injections of one shape and amplitude, give `clean=False`."
         )
     elif strays := np.count_nonzero(np.abs(found["gain"] - 1) > MOST_FLOOR):
         notes.append(
