@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import simgen
-from simgen.cli.common import Figures, Output, changes, command, refuse_unused
+from simgen.cli.common import Figures, changes, command, refuse_unused
 from simgen.core.errors import InputError
 from simgen.core.settings import Detection, Grid, Noise, Population, Stable, Survey, Variability
 from simgen.io.settings import Reading
@@ -33,6 +33,9 @@ _NOT_CADENCE = (
 
 TruthOutput = Annotated[
     Path | None, typer.Option("--output", "-o", help="File to write; without it, only a summary.")
+]
+CurvesOutput = Annotated[
+    Path, typer.Option("--output", "-o", help="File to write: .h5, or a table such as .csv.")
 ]
 Figure = Annotated[Path | None, typer.Option(help="Also draw the shapes, as PNG, PDF or SVG.")]
 Named = Annotated[
@@ -149,7 +152,7 @@ def _deliver(truth: "Truth", output: Path | None, figure: Path | None, overwrite
 )
 def inject(
     context: typer.Context,
-    output: Output,
+    output: CurvesOutput,
     truth: Annotated[
         Path | None, typer.Argument(help="From `simgen grid` or `population`, or your own table.")
     ] = None,
@@ -202,7 +205,7 @@ def inject(
 )
 def stable(
     context: typer.Context,
-    output: Output,
+    output: CurvesOutput,
     like: Annotated[
         Path | None, typer.Option(metavar="CATALOGUE", help="Fit the population to this catalogue.")
     ] = None,

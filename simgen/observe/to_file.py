@@ -16,8 +16,8 @@ from simgen.core.photometry import frequencies
 from simgen.core.results import Summary
 from simgen.core.settings import Detection, Noise, Stable, Survey, Variability
 from simgen.io.checkpoint import GrowingFile
-from simgen.io.curves import FORMAT, append_curves
-from simgen.io.hdf5 import read_meta
+from simgen.io.curves import FORMAT, append_curves, read_curves, write_curves
+from simgen.io.hdf5 import TABLE_FORMATS, read_meta
 from simgen.io.settings import Reading
 from simgen.observe.injection import Plan, late_events, plan_injection, plan_stable
 from simgen.runtime.inputs import spares_inputs
@@ -95,7 +95,7 @@ def write_injection(
     Parameters
     ----------
     output
-        The HDF5 file to write. A run that is interrupted carries on when it is repeated.
+        HDF5, or a table as for `write_curves`. An interrupted run carries on when it is repeated.
     truth, realisations, survey, noise, detection, seed, workers
         As for `inject`.
     overwrite
@@ -140,7 +140,7 @@ def write_injection_into(
     Parameters
     ----------
     output
-        The HDF5 file to write. A run that is interrupted carries on when it is repeated.
+        HDF5, or a table as for `write_curves`. An interrupted run carries on when it is repeated.
     catalogue, variability, realisations, reading, families, seed, workers
         As for `inject_into`.
     overwrite
@@ -200,7 +200,7 @@ def write_stable(
     Parameters
     ----------
     output
-        The HDF5 file to write. A run that is interrupted carries on when it is repeated.
+        HDF5, or a table as for `write_curves`. An interrupted run carries on when it is repeated.
     settings, survey, noise, detection, seed, workers
         As for `stable`.
     like
@@ -261,6 +261,8 @@ def _write_plan(
     with resumable(output, identity, seed, [file for file in files if file.is_file()]) as run:
         assert run.folder is not None
         plan, path = plan_with(run.seed), run.folder / Path(output).name
+        if as_table := path.suffix.lower() in TABLE_FORMATS:
+            path = path.with_suffix(".h5")
         starts = plan.blocks
         tasks = [starts[i : i + _BLOCKS_PER_TASK] for i in range(0, len(starts), _BLOCKS_PER_TASK)]
         with GrowingFile(path, FORMAT) as growing:
@@ -278,6 +280,9 @@ def _write_plan(
                 with growing.appending(counts) as file:
                     append_curves(file, block)
             policy = read_meta(growing.file)["policy"]
+        if as_table:
+            whole, path = read_curves(path), run.folder / Path(output).name
+            write_curves(whole, path, overwrite=True)
         check_output(output, overwrite)
         run.finish()
         publish(path, Path(output))

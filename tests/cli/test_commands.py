@@ -148,3 +148,14 @@ def test_a_blank_spectral_index_is_the_surveys(cli, here):
     )
     flux = simgen.read_curves("c.h5").measurements["flux"].reshape(4, 10).mean(axis=1)
     np.testing.assert_allclose(flux, [9, 4.5, 9, 18], rtol=0.05)
+
+
+@pytest.mark.parametrize("command", ["inject g.h5", "inject --into s.h5", "stable --sources 20"])
+def test_light_curves_can_be_written_as_a_table(cli, here, command):
+    cli("simgen", "grid", "--types", "flare", "-o", "g.h5")
+    cli("simgen", "stable", "--sources", 20, "--seed", 1, "-o", "s.h5")
+    for name in ("c.h5", "c.csv"):
+        cli("simgen", *command.split(), "--seed", 1, "-o", name)
+    assert names(here) == ["c.csv", "c.h5", "g.h5", "s.h5"]
+    table, stored = (simgen.read_catalogue(name) for name in ("c.csv", "c.h5"))
+    assert table.measurements["flux"] == pytest.approx(stored.measurements["flux"])
