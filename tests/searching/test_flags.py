@@ -169,6 +169,14 @@ def overlapping(plain):
     return pd.concat([one.rows().assign(field="A"), two.rows().assign(field="B")])
 
 
+def test_the_report_counts_a_suspect_of_two_fields_once(overlapping, tmp_path):
+    labels = pd.DataFrame({"source_id": [0, 0], "field": ["A", "B"], "label": "artefact"})
+    found = trainkit.search(overlapping, QUICK, labels=labels, output=tmp_path)
+    once = found.summary()["suspects"]
+    assert once < (found.ranked["status"] == "suspect").sum()
+    assert f" {once} suspects" in (tmp_path / "report.html").read_text()
+
+
 def test_another_field_confirms_or_refutes_and_a_source_counts_once(overlapping):
     found = trainkit.search(overlapping, QUICK)
     listed = found.to_pandas().set_index(["field", "source_id"]).sort_index()

@@ -34,7 +34,7 @@ def classify(
     """Give every source a probability for each class. No labels are needed.
 
     It simulates each class as this survey would see it, trains on those, and writes classes.csv,
-    report.html, the set and the model. Of a search it classifies the candidates.
+    report.html, the set and the model. Of a search it classifies the candidates and suspects.
 
     Example: trainkit classify lightcurves.parquet -o classes
     """

@@ -61,7 +61,7 @@ def _answer(found: Found) -> str:
         )
     else:
         answer = f"None of {sources:,} sources is a candidate at {rate}."
-    if suspects := np.sum(found.ranked["status"] == "suspect"):
+    if suspects := summary["suspects"]:
         answer += f" The list ends with {suspects:,} suspects: changed, but flagged or rejected."
     return answer
 
