@@ -134,8 +134,10 @@ def campaign(
 ) -> Figures:
     """Simulate, image and measure a field for each variable. Options override the recipe.
 
-    The same command carries on with a run that was interrupted.
+    The same command carries on with a run that was interrupted. `trainkit completeness FOLDER`
+    counts what was recovered. To test your own source finder, add --keep-images, and give its
+    catalogues as --detections, with --truth FOLDER/image-truth.csv.
 
-    Example: simgen campaign rowlinson2019-images --level image -o campaign
+    Example: simgen campaign rowlinson2019-images --level image --fields 8 -o campaign
     """
     return simgen.radio.campaign(recipe, output, **shared, **changes(context, settings))

@@ -187,3 +187,24 @@ def test_bad_recipes_leave_nothing(text, message, cli, tmp_path):
     (tmp_path / "a.toml").write_text(text)
     assert message in cli.error("simgen", "campaign", tmp_path / "a.toml", "-o", tmp_path / "out")
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_recipes_paths_start_from_its_folder_and_its_result_can_be_counted(cli, tmp_path):
+    folder = tmp_path / "my [recipes]"
+    folder.mkdir()
+    (folder / "epochs.csv").write_text("mjd\n56324\n56327\n")
+    antennas = pd.DataFrame(stations_of(Instrument()).positions, columns=list("xyz"))
+    antennas.assign(sefd=3000).to_csv(folder / "antennas.csv", index=False)
+    grid = "seed = 1\ngrid = { types = ['turn_off'], peaks = 2, quiescent = 0 }\n"
+    (folder / "made.toml").write_text(
+        f"{grid}survey.epoch_table = 'epochs.csv'\ninstrument.antennas = 'antennas.csv'\n"
+        "sky = { sources = 2, radius = 0.3, min_flux = 1 }\nimaging = { size = 128, scale = 25 }\n"
+        "observation = { duration = 10, subbands = 1 }\n"
+        "campaign = { level = 'image', keep_images = true }"
+    )
+    (folder / "into.toml").write_text(f"{grid}campaign.into = ['made/images/*.fits']")
+    for name in ("made", "into"):
+        command = ("simgen", "campaign", folder / f"{name}.toml", "--jobs", 1, "-o", folder / name)
+        assert cli.json(*command)["images"] == 2
+    counted = cli.json("trainkit", "completeness", folder / "made", "-o", tmp_path / "counted")
+    assert counted["injected"] == 3

@@ -70,7 +70,7 @@ def test_the_area_of_any_shape_is_right_and_stray_positions_are_counted(shape):
     result = outlined(np.r_[150 + x, 0, 0, 300], np.r_[dec, 0, 0, 60])
     expected = area * np.cos(np.radians(dec.mean()))
     assert result.summary()["total_area_deg2"] == pytest.approx(expected, rel=0.1)
-    assert 3 <= int(re.search(r"left out: (\d+)", result.notes[1])[1]) <= 6
+    assert 3 <= int(re.search(r"without (\d+) stray", result.notes[1])[1]) <= 6
 
 
 def test_an_area_that_the_sources_cannot_tell_is_asked_for():
@@ -224,3 +224,16 @@ def test_without_positions_a_rate_needs_an_area(steady):
 def test_what_would_have_no_effect_is_refused(found, option):
     with pytest.raises(InputError, match="`search`"):
         trainkit.completeness(search=found, **option)
+
+
+def test_the_command_gives_a_searchs_own_defaults_and_says_where_the_rates_are(
+    cli, steady, tmp_path
+):
+    text = " ".join(cli("trainkit", "completeness", "--search", "--help").stdout.split())
+    assert "axis of a map. [default: 7]" in text and "400000" not in text
+    trainkit.search(sky.observe(2, steady, forced=True), QUICK, output=tmp_path / "search")
+    small = ("--types", "flare", "--injections", 50, "--map-levels", 2, "--map-injections", 5)
+    options = ("--search", tmp_path / "search", "--area", 1, "-o", tmp_path / "out")
+    summary = cli.json("trainkit", "completeness", *options, *small)
+    assert pd.read_csv(summary["rates"])["rate_high"].notna().any()
+    assert "fraction" in pd.read_csv(summary["fractions_by_flux"])

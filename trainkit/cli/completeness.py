@@ -1,5 +1,7 @@
 """Commands that measure what a search misses, and how far a model can be trusted."""
 
+import os
+from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +21,21 @@ app = typer.Typer()
 
 _CURVES = (".h5", ".hdf5")
 _MODES = {"--search": "search", "--truth": "detections", "--detections": "detections"}
+_SEARCH_DEFAULTS = parts.FOR_A_SEARCH | {
+    "injections": "20000, or half the sources if that is more",
+    "stable": "a tenth of the injections",
+    "maps": True,
+}
+
+
+def _files_of(names: Iterable[str]) -> list[str]:
+    """Put the files of light curves in place of each name that is a campaign's folder."""
+    files = []
+    for name in names:
+        # Path.is_file raises on an argument that is too long to be a name.
+        is_campaign = os.path.isfile(f"{name}/campaign.json")  # noqa: PTH113
+        files += [f"{name}/variables.h5", f"{name}/stable.h5"] if is_campaign else [name]
+    return files
 
 
 class _ByMode(Command):
@@ -33,11 +50,15 @@ class _ByMode(Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Hide the options of the other modes, and then parse."""
         typed = {arg.partition("=")[0] for arg in args}
-        mode = "light curves" if any(a.lower().endswith(_CURVES) for a in args) else "injections"
+        recorded = any(name.lower().endswith(_CURVES) for name in _files_of(args))
+        mode = "light curves" if recorded else "injections"
         mode = next((_MODES[flag] for flag in _MODES if flag in typed), mode)
         others = set().union(*USED.values()) - USED[mode]
         for option in self.params:
             option.hidden = option.name in others  # type: ignore[attr-defined]
+            if mode == "search" and option.name in _SEARCH_DEFAULTS:
+                usual = option.help.partition("[default")[0]  # type: ignore[attr-defined]
+                option.help = f"{usual}[default: {_SEARCH_DEFAULTS[option.name]}]"  # type: ignore[attr-defined]
         try:  # --search would take a following --help for its folder.
             return super().parse_args(ctx, ["--help"] if typed & {"--help", "-h"} else args)
         except Exception as error:
@@ -55,7 +76,8 @@ def completeness(
         list[str] | None,
         typer.Argument(
             metavar="[RECIPE] [CURVES.h5]...",
-            help="A recipe (by default the paper's survey), or light curves with their truth.",
+            help="A recipe (by default the paper's survey), light curves with their truth, or a "
+            "folder from `simgen campaign`.",
         ),
     ] = None,
     search: Annotated[
@@ -66,9 +88,19 @@ def completeness(
     baseline: Annotated[
         Path | None, typer.Option(help="An earlier completeness.json; exit 1 if this run is worse.")
     ] = None,
-    truth: Annotated[Path | None, typer.Option(help="What another pipeline was given.")] = None,
+    truth: Annotated[
+        Path | None,
+        typer.Option(
+            help="What another pipeline was given: peak (Jy), and source_id or ra and dec; "
+            "optionally family, rms and image."
+        ),
+    ] = None,
     detections: Annotated[
-        Path | None, typer.Option(help="What it found: a table, or a folder of one per image.")
+        Path | None,
+        typer.Option(
+            help="What it found: a table, or a folder of one named for each image. It is matched "
+            "by source_id, or by position with --radius."
+        ),
     ] = None,
     *,
     matching: parts.Matching,
@@ -86,15 +118,16 @@ def completeness(
     """Measure the recovered fraction against SNR, and test it against a baseline.
 
     By default the survey is simulated, and options override its recipe. With --search, --truth or
-    CURVES.h5, this lists that mode's options. A search's defaults are 20,000 variables, 2 steps,
-    and maps of 7 levels with 100 injections a cell.
+    CURVES.h5, this lists that mode's options. For a search it also gives the share of sources that
+    vary (fractions.csv) and the rate of transients (maps.csv).
 
     Example: trainkit completeness -o now --baseline before/completeness.json
-
-    Example: trainkit completeness --search search -o limits
+    Example: trainkit completeness --truth in.csv --detections out.csv --reference-rms 0.02 -o now
+    Example: trainkit completeness --search search --found 0 -o limits
     """
-    curves = [name for name in inputs or () if name.lower().endswith(_CURVES)]
-    recipes = [name for name in inputs or () if name not in curves]
+    names = _files_of(inputs or ())
+    curves = [name for name in names if name.lower().endswith(_CURVES)]
+    recipes = [name for name in names if name not in curves]
     if len(recipes) > 1:
         raise InputError(f"give one recipe, not {' and '.join(recipes)}; light curves end in .h5.")
     tables = [matching, check, binning, sampling, selecting, mapped]
@@ -111,7 +144,10 @@ def completeness(
         **shared,
         **{key: value for part in tables for key, value in changes(context, part).items()},
     )
-    return {"report": output / "report.html"} | result.summary()
+    rates = output / "maps.csv" if any(one.rate for one in result.maps) else None
+    fractions = output / "fractions.csv" if result.fractions else None
+    files = {"fractions_by_flux": fractions, "rates": rates, "report": output / "report.html"}
+    return result.summary() | files
 
 
 @command(

@@ -14,6 +14,8 @@ MOST_INJECTIONS = 10**11
 MOST_STEPS = 32
 # In a search, `min_amplitude` is a cut on the candidates; so here it has a clearer name too.
 RENAMED = {"min_injected_amplitude": "min_amplitude", "max_injected_amplitude": "max_amplitude"}
+# Each injection is searched in full, so there are fewer than in a simulated survey.
+FOR_A_SEARCH = {"steps": 2, "map_levels": 7, "map_injections": 100}
 NOT_DRAWN = ("transient_fraction", "hosts", "rounding")
 LEAST_SNR, MOST_SNR = 2.0**-6, 2.0**26
 

@@ -1,5 +1,6 @@
 """Campaigns: many fields, each with its variables, from sky models to light curves."""
 
+import glob
 import shutil
 import uuid
 from collections.abc import Iterable
@@ -14,10 +15,10 @@ from simgen.core.errors import InputError
 from simgen.core.lightcurves import LightCurves, offsets_of
 from simgen.core.results import Summary, plain
 from simgen.core.settings import Survey
-from simgen.core.table_arguments import TableArgument
+from simgen.core.table_arguments import TableArgument, located
 from simgen.io.curves import write_curves
 from simgen.io.formats import header
-from simgen.io.recipe import load_recipe
+from simgen.io.recipe import find_recipe, load_recipe
 from simgen.io.tables.writing import write_table
 from simgen.radio.campaigns.fields import Fields, field_name, snapshots_of
 from simgen.radio.campaigns.image_truth import image_truth
@@ -104,6 +105,7 @@ def campaign(
     ----------
     recipe
         A recipe, its TOML file, or the name of a built-in one, such as rowlinson2019-images.
+        The paths in a file start from its folder.
     output
         The folder. It gets `variables.h5` and `stable.h5`, the light curves of the variable and
         the constant sources with their truth; `truth.h5`, the variables with their positions;
@@ -138,7 +140,10 @@ def campaign(
     (10, 2, 0.02)
     """
     if not isinstance(recipe, CampaignRecipe):
-        recipe = load_recipe(recipe, CampaignRecipe)
+        folder = find_recipe(recipe).parent
+        recipe = located(load_recipe(recipe, CampaignRecipe), folder)
+        into = [str(Path(glob.escape(str(folder)), name)) for name in recipe.campaign.into]
+        changes = {"into": tuple(into)} | changes
     recipe = replace(recipe, campaign=replace(recipe.campaign, **changes))
     if recipe.campaign.into and changes.get("level") == "visibilities":
         raise InputError("injection into images works in the image plane; leave out `level`.")

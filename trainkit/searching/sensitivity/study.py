@@ -25,7 +25,7 @@ from trainkit.recovery.detectors import of_the_class
 from trainkit.recovery.engine import COUNTED, Judge, added
 from trainkit.recovery.maps import Layout, layouts
 from trainkit.recovery.results import HOSTLESS, POOLED, STABLE, Stage
-from trainkit.recovery.settings import NOT_DRAWN, CompletenessRecipe
+from trainkit.recovery.settings import FOR_A_SEARCH, NOT_DRAWN, CompletenessRecipe
 from trainkit.recovery.sky import Sky, shared_out, stated_areas
 from trainkit.recovery.tally import Tally, profiles
 from trainkit.searching.found import Found
@@ -36,8 +36,6 @@ from trainkit.searching.storage.folder import read_search
 
 MOST_INJECTIONS = 10**7
 
-# Each injection is searched in full, so there are fewer than in a simulated survey.
-_DEFAULTS = {"steps": 2, "map_levels": 7, "map_injections": 100}
 _FEWEST_VARIABLES = 20_000
 _STAGES: tuple[Stage, ...] = ("detected", "selected")
 _COUNTED = [name for name in COUNTED if name.endswith(_STAGES)]
@@ -70,7 +68,7 @@ class Study:
         drawn = replace(drawn, **own)
         self.variability = replace(drawn, mix=of_the_class(drawn.mix, settings.get("named")))
         count = settings.get("injections", max(_FEWEST_VARIABLES, table.length(found.ranked) // 2))
-        chosen = _DEFAULTS | {"injections": count, "stable": count // 10, "types": drawn.types}
+        chosen = FOR_A_SEARCH | {"injections": count, "stable": count // 10, "types": drawn.types}
         chosen["maps"] = drawn.max_amplitude > 0 and not own.get("mix")
         chosen |= {k: v for k, v in settings.items() if k in CompletenessRecipe().settings}
         self.plan = plan = CompletenessRecipe().changed(**chosen)
@@ -162,7 +160,8 @@ class Study:
             f"{threshold:.3g} sigma, with {'a row in every image' if back else rows}. To state "
             "that, give `min_detections` and `min_significance`."
         )
-        area = f"The sources outline the area. Stray positions left out: {self.strays:,}."
+        strays = f", without {self.strays:,} stray positions" * bool(self.strays)
+        area = f"The sources outline the area{strays}. To state it, give `area`."
         if np.isnan(self.sky.area):
             area = "The sources' positions don't tell the area; for rates, give `area`."
         return [selection] if self.stated else [selection, area]
