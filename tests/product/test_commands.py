@@ -63,7 +63,7 @@ def test_a_set_of_injections_into_hosts_is_not_told_to_inject_into_hosts(hosts):
     written = trainkit.write_build("set.h5", hosts, simgen.inject_into(shorter, seed=1))
     warnings = " ".join(written.checks["warnings"])
     assert "very sources that are the stable class" in warnings and "--into" not in warnings
-    assert "a lower --threshold" in warnings
+    assert "a lower `simgen inject --threshold`" in warnings
 
 
 def test_one_note_speaks_for_all_the_fields_that_it_holds_for():

@@ -59,9 +59,9 @@ _WARNINGS = {
 }
 _SAME_HOSTS = (
     "Inject into the very sources that are the stable class. If you did, injections that fade "
-    "have lost points which the catalogue would keep: give `simgen inject` a lower --threshold."
+    "have lost points which the catalogue would keep: give a lower `simgen inject --threshold`."
 )
-_UNROUNDED = "The catalogue's values are probably rounded: inject again, without --no-rounding."
+_UNROUNDED = "The catalogue's values are probably rounded: use `simgen inject --rounding`."
 _TIED_ERRORS = (
     "The catalogue's errors probably follow its fluxes exactly, as ZTF's do. Models of eta and V "
     "can't see that; give a network the fluxes without their errors."
@@ -127,14 +127,14 @@ def check_hybrid(
     }
 
 
-def _without_the_brightest(stable: Table, variable: Table) -> list[Table]:
+def _without_the_brightest(stable: Table, variable: Table) -> tuple[Table, Table]:
     """Keep the rows of each whose mean flux is at most the stable rows' 95th percentile.
 
     Errors rightly grow with flux, so a grid's bright sources would stand out by theirs.
     """
     means = [rows["max_flux"] / rows["flux_ratio"] for rows in (stable, variable)]
     limit = np.quantile(means[0], 0.95) if len(means[0]) else 0
-    return [table.take(stable, means[0] <= limit), table.take(variable, means[1] <= limit)]
+    return table.take(stable, means[0] <= limit), table.take(variable, means[1] <= limit)
 
 
 def _injection_auc(hosts: LightCurves, rounding: bool) -> float | None:

@@ -306,7 +306,8 @@ def _advice(counts: Counter[str]) -> Iterator[str]:
     if counts.get("candidates") == 0:
         yield (
             "No source passes the cut. If these were the model's stable sources, it learnt to "
-            "reject them: rank them with `all_rows`, or train with --false-positive-rate 0.01."
+            "reject them: rank them with `all_rows`, or use "
+            "`trainkit train --false-positive-rate 0.01`."
         )
     if (late := counts["of_which_appear_late"]) > counts["rows"] / 10:
         yield (

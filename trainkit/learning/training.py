@@ -111,8 +111,8 @@ def _for_curves(
             warnings.append(
                 "Too few sources are flagged as new to fit TraP's margin, so a source that turns "
                 "on and stays on will be listed as not judged. `trainkit search` finds those. Or "
-                "give `simgen inject`, `trainkit build` and `trainkit apply` the catalogue's "
-                "--threshold, and an --epoch-table with each image's rms_min and rms_max."
+                "state the catalogue's threshold, and each image's mjd, rms_min and rms_max, as in "
+                "`simgen inject --threshold 8 --epoch-table images.csv`, and so to build and apply."
             )
     families = confusion = own_rows = None
     if settings.target == "family":
