@@ -41,7 +41,7 @@ class Batch:
     corrected: LightCurves
 
     def slimmed(self) -> "Batch":
-        """Keep only as much of the corrected curves as is needed to draw and compare them."""
+        """Keep, of each corrected point, its epoch, row, flux and `flux_err` x `noise_scale`."""
         curves, measured = self.corrected, self.corrected.measurements
         drawn = {
             "flux": measured["flux"],
@@ -86,7 +86,7 @@ def as_one(parts: list[LightCurves]) -> LightCurves:
 
 
 def read_batch(quality: Quality | None, unread: Unread) -> tuple[Batch, Table]:
-    """Read a batch and correct it; give what was found of its images too."""
+    """Read a batch, add its marks, and give it with the table of images from `correct`."""
     held, marks = unread
     curves = held if isinstance(held, LightCurves) else held.read()
     raw = replace(curves, sources=curves.sources | marks)
@@ -95,7 +95,10 @@ def read_batch(quality: Quality | None, unread: Unread) -> tuple[Batch, Table]:
 
 
 def cut_up(catalogues: Sequence[Pieces]) -> tuple[Sequence[Unread], Array]:
-    """Cut catalogues into batches, of which the first are a fair sample; count their rows too."""
+    """Cut catalogues into batches, of which the first are a fair sample; count their rows too.
+
+    Each batch holds whole patches of one catalogue. Batch i of a catalogue's n is ordered by i / n.
+    """
     found = []
     for number, curves in enumerate(catalogues):
         (patch, offset), counts = find_patches(curves.sources, curves.counts), curves.counts
@@ -110,7 +113,7 @@ def cut_up(catalogues: Sequence[Pieces]) -> tuple[Sequence[Unread], Array]:
 
 
 def catalogues_of(raw: Sequence[LightCurves]) -> list[Pieces]:
-    """Sort the raw curves of a search's batches into the catalogues that they came from."""
+    """Group batches' raw curves by their `input`, without the `_MARKS` and the column `added`."""
 
     def unmarked(number: int) -> LightCurves:
         curves = raw[number]

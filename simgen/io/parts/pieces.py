@@ -21,7 +21,7 @@ _INDEXED = ("source_id", "field", "ra", "dec", "group")
 
 
 def packed(curves: LightCurves) -> Block:
-    """Give light curves as one block of plain arrays."""
+    """Give the three tables' columns, `offsets`, and as JSON `about`: policy, threshold, meta."""
     about = as_json({name: getattr(curves, name) for name in ("policy", "threshold", "meta")})
     block = nested(**{name: getattr(curves, name) for name in _TABLES})
     block = {name: c.astype(str) if c.dtype.kind == "O" else c for name, c in block.items()}
@@ -164,7 +164,7 @@ class Pieces:
 
 
 def by_name(sources: Table) -> Array | slice:
-    """Give the order of field and ID."""
+    """Give the indices that sort sources by field and then ID, or a slice if they are sorted."""
     order = np.lexsort([sources[name] for name in ("source_id", "field") if name in sources])
     return slice(None) if np.array_equal(order, np.arange(table.length(sources))) else order
 
