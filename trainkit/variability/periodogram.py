@@ -13,6 +13,7 @@ from scipy import fft
 from simgen.core.compiled import loop, vector_loop
 from simgen.table import Array, Table
 from trainkit.variability.red_noise import median_gaps
+from trainkit.variability.running import per_run
 
 FEWEST_POINTS = 10
 SLOW_CYCLES = 30
@@ -72,8 +73,11 @@ def highest_peaks(
 
 
 def _within_reach(time: Array, offsets: Array, cycles: Array) -> Array:
-    nyquist = np.zeros(len(cycles))
-    _nyquist_cycles(time, offsets, median_gaps(time, offsets), nyquist)
+    """Limit the cycles: for a run on an even grid, to those at its Nyquist frequency."""
+    first, gap = per_run(np.minimum, time, offsets), median_gaps(time, offsets)
+    place = (time - first.repeat(np.diff(offsets))) / gap.repeat(np.diff(offsets))
+    uneven = per_run(np.maximum, np.abs(place - np.rint(place)), offsets) > 0.03
+    nyquist = np.where(uneven, np.inf, per_run(np.maximum, place, offsets) / 2)
     return np.minimum(np.minimum(cycles, _MOST_CYCLES), nyquist)
 
 
@@ -108,20 +112,6 @@ def false_alarm(power: Array, points: Array, trials: Array) -> Array:
     neg_log_p = -(points - 3) / 2 * np.log1p(-np.minimum(power, 1 - 1e-12))
     # A peak's height is found between the independent frequencies too (Baluev 2008).
     return np.log(trials) + np.log1p(np.maximum(neg_log_p, 0)) / 2 - neg_log_p
-
-
-@loop
-def _nyquist_cycles(time: Array, offsets: Array, gap: Array, cycles: Array) -> None:
-    """Give the cycles at the Nyquist frequency of runs on an even grid, and infinity for others."""
-    for run in range(len(gap)):
-        if gap[run] > 0:
-            start, stop = offsets[run], offsets[run + 1]
-            cycles[run] = (time[stop - 1] - time[start]) / gap[run] / 2
-            for i in range(start, stop):
-                steps = (time[i] - time[start]) / gap[run]
-                if abs(steps - np.rint(steps)) > 0.03:
-                    cycles[run] = np.inf
-                    break
 
 
 @loop

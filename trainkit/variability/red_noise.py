@@ -9,6 +9,7 @@ import numpy as np
 from simgen.core.compiled import loop, vector_loop
 from simgen.core.medians import medians
 from simgen.table import Array, Table
+from trainkit.variability.running import steps
 
 NAMES = ("red_evidence", "red_timescale", "red_amplitude")
 
@@ -41,8 +42,7 @@ def red_noise(time: Array, flux: Array, error: Array, offsets: Array) -> Table:
 
 def median_gaps(time: Array, offsets: Array) -> Array:
     """Give each run's median interval between distinct times."""
-    gaps = np.diff(time, prepend=np.nan)
-    gaps[offsets[:-1][offsets[:-1] < len(time)]] = np.nan
+    gaps = steps(time, offsets)
     return medians(np.where(gaps > 0, gaps, np.nan), offsets)
 
 

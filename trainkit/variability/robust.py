@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from simgen.core.compiled import vector_loop
 from simgen.core.medians import MAD_TO_SIGMA, medians, order_statistics
 from simgen.table import Array, Table
+from trainkit.variability.running import per_run, steps
 
 SCATTER = ("median_flux", "robust_v")
 DEPARTURES = ("median_snr", "robust_eta", "max_sigma", "min_sigma")
@@ -47,20 +47,9 @@ def differences(flux: Array, flux_err: Array, offsets: Array, plain: Table) -> T
     successive_eta
         The mean of Vs^2 over successive points: 1 for noise that is quoted truly.
     """
-    squares, chi_squared = means = np.empty((2, len(offsets) - 1))
-    _mean_steps(flux, flux_err, offsets, means)
-    variance = (plain["v"] * plain["mean_flux"]) ** 2
-    von_neumann = squares / np.where(variance > 0, variance, np.nan)
-    return dict(zip(DIFFERENCES, (von_neumann, chi_squared), strict=True))
-
-
-@vector_loop
-def _mean_steps(flux: Array, flux_err: Array, offsets: Array, values: Array) -> None:
-    for curve in range(len(offsets) - 1):
-        steps, squares, chi_squared = max(offsets[curve + 1] - offsets[curve] - 1, 0), 0.0, 0.0
-        for step in range(np.uint64(steps)):
-            a = np.uint64(offsets[curve]) + step
-            b = a + np.uint64(1)
-            squares += (flux[b] - flux[a]) ** 2
-            chi_squared += (flux[b] - flux[a]) ** 2 / (flux_err[a] ** 2 + flux_err[b] ** 2)
-        values[0, curve], values[1, curve] = squares / steps, chi_squared / steps
+    with np.errstate(all="ignore"):
+        squares, pairs = steps(flux, offsets) ** 2, plain["points"] - 1
+        vs_squared = squares / (flux_err**2 + np.roll(flux_err, 1) ** 2)
+        mean_square, eta = (per_run(np.add, x, offsets) / pairs for x in (squares, vs_squared))
+        von_neumann = mean_square / (plain["v"] * plain["mean_flux"]) ** 2
+    return dict(zip(DIFFERENCES, (von_neumann, eta), strict=True))

@@ -2,10 +2,24 @@
 
 import numpy as np
 
-from simgen.core.compiled import loop, vector_loop
+from simgen.core.compiled import loop
 from simgen.table import Array, Table
 
 NAMES = ("eta_max", "v_max")
+
+
+def per_run(function: np.ufunc, values: Array, offsets: Array) -> Array:
+    """Reduce each run's values, as with `np.add` or `np.fmax`; NaN for an empty run."""
+    filled, found = np.diff(offsets) > 0, np.full(len(offsets) - 1, np.nan)
+    found[filled] = function.reduceat(values, offsets[:-1][filled])
+    return found
+
+
+def steps(values: Array, offsets: Array) -> Array:
+    """Give each value less the one before it in its run, and 0 for a run's first."""
+    changes = np.diff(values, prepend=0)
+    changes[offsets[:-1][np.diff(offsets) > 0]] = 0
+    return changes
 
 
 def running(flux: Array, flux_err: Array, offsets: Array) -> tuple[Array, Array]:
@@ -17,10 +31,7 @@ def running(flux: Array, flux_err: Array, offsets: Array) -> tuple[Array, Array]
 
 def running_maxima(flux: Array, flux_err: Array, offsets: Array) -> Table:
     """Give the highest eta and V that each run reached, which a long quiet tail can't dilute."""
-    observed = np.flatnonzero(np.diff(offsets))
-    maxima = np.full((len(NAMES), len(offsets) - 1), np.nan)
-    for row, values in zip(maxima, running(flux, flux_err, offsets), strict=True):
-        row[observed] = np.fmax.reduceat(values, offsets[observed])
+    maxima = (per_run(np.fmax, values, offsets) for values in running(flux, flux_err, offsets))
     return dict(zip(NAMES, maxima, strict=True))
 
 
@@ -47,20 +58,10 @@ def excess_v(flux_err: Array, offsets: Array, plain: Table) -> Array:
 
     `plain` holds the runs' `moments`.
     """
-    excess = np.full(len(offsets) - 1, np.nan)
-    _excess_v(flux_err, offsets, plain["v"], plain["mean_flux"], excess)
-    return excess
-
-
-@vector_loop
-def _excess_v(flux_err: Array, offsets: Array, v: Array, mean: Array, excess: Array) -> None:
-    for curve in range(len(v)):
-        n, noise = offsets[curve + 1] - offsets[curve], 0.0
-        for i in range(np.uint64(offsets[curve]), np.uint64(offsets[curve + 1])):
-            noise += flux_err[i] ** 2
-        if n > 1 and mean[curve] != 0:
-            left = max(v[curve] ** 2 - noise / (n * mean[curve] ** 2), 0.0)
-            excess[curve] = np.copysign(np.sqrt(left), mean[curve])
+    points, mean = plain["points"], plain["mean_flux"]
+    with np.errstate(all="ignore"):
+        left = plain["v"] ** 2 - per_run(np.add, flux_err**2, offsets) / (points * mean**2)
+    return np.where(points > 1, np.copysign(np.sqrt(left.clip(0)), mean), np.nan)
 
 
 def eta_sigma(eta: Array, points: Array) -> Array:

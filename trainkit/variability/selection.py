@@ -5,19 +5,26 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri_exp
 
 from simgen.core import moments
 from simgen.core.errors import InputError, unknown
 from simgen.core.lightcurves import BLIND, LightCurves, offsets_of
 from simgen.core.photometry import frequencies
 from simgen.table import Array, Table, take
-from trainkit.variability import bands, pairs, robust, running, structure, timing
-from trainkit.variability.running import eta_sigma, excess_v
+from trainkit.variability import bands, pairs, red_noise, robust, running, structure
+from trainkit.variability.periodogram import best_periods, false_alarm
+from trainkit.variability.running import eta_sigma, excess_v, per_run
 from trainkit.variability.shape import features as shape
 from trainkit.variability.shape.all_bands import AllBands
 
 PEAK = "_peak"
 """Any feature's name with this ending is that feature of the peak fluxes."""
+
+_PERIOD = ("best_period", "period_fap", "period_sigma", "period_power", "period_amplitude")
+_MIN_PERIOD = 0.1
+# In a shorter survey a period and red noise say little, and 'all' leaves them out.
+_FEWEST_EPOCHS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +85,27 @@ class Runs:
         return AllBands.of(self.mjd, *self.usable, self.source, self.frequency)
 
 
+def _period(runs: Runs) -> Table:
+    """Find each run's best sinusoid, down to `_MIN_PERIOD` days or to twice its mean gap."""
+    mjd, offsets, points = runs.mjd, runs.usable[2], runs.plain["points"]
+    span = per_run(np.maximum, mjd, offsets) - per_run(np.minimum, mjd, offsets)
+    best = best_periods(mjd, *runs.usable, np.maximum(span / _MIN_PERIOD, points))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        # ln of the number of such peaks that noise gives; there is one with the chance 1 - e^-n.
+        expected = false_alarm(best["power"], points, best["trials"])
+        chance = np.where(expected < -30, expected, np.log(-np.expm1(-np.exp(expected))))
+        sigma = np.maximum(-ndtri_exp(chance), 0)
+        amplitude = best["amplitude"] / runs.plain["mean_flux"]
+        found = 1 / best["frequency"], np.exp(chance), sigma, best["power"], amplitude
+    return dict(zip(_PERIOD, found, strict=True))
+
+
+def _red(runs: Runs) -> Table:
+    """Weigh red noise in each run. Its amplitude is a share of the mean flux."""
+    found, mean = red_noise.red_noise(runs.mjd, *runs.usable), runs.plain["mean_flux"]
+    return found | {"red_amplitude": found["red_amplitude"] / np.where(mean == 0, np.nan, mean)}
+
+
 _GROUPS: dict[tuple[str, ...], Callable[[Runs], Table]] = {
     (*moments.NAMES, "points"): lambda r: r.plain,
     ("eta_sigma",): lambda r: {"eta_sigma": eta_sigma(r.plain["eta"], r.plain["points"])},
@@ -88,8 +116,8 @@ _GROUPS: dict[tuple[str, ...], Callable[[Runs], Table]] = {
     robust.DEPARTURES: lambda r: robust.departures(*r.usable),
     robust.DIFFERENCES: lambda r: robust.differences(*r.usable, r.plain),
     structure.NAMES: lambda r: structure.scintillation(*r.usable, r.mjd),
-    timing.PERIOD: lambda r: timing.period(r.mjd, *r.usable),
-    timing.RED: lambda r: timing.red(r.mjd, *r.usable, r.plain),
+    _PERIOD: _period,
+    red_noise.NAMES: _red,
     bands.NAMES: lambda r: bands.agreement(*r.usable[::2], r.mjd, r.source, r.plain),
     bands.COLOURS: lambda r: bands.colours(*r.usable, r.mjd, r.source, r.frequency),
 }
@@ -107,7 +135,9 @@ def available_features(curves: LightCurves) -> tuple[str, ...]:
     one_band = len(np.unique(curves.epochs.get("band", ()))) <= 1
     colourless = one_band or np.isnan(frequencies(curves.epochs)).all()
     lacking = bands.NAMES * one_band + bands.COLOURS * bool(colourless)
-    lacking += (timing.PERIOD + timing.RED) * (_longest_pointing(curves) < timing.FEWEST_EPOCHS)
+    lacking += (_PERIOD + red_noise.NAMES) * bool(
+        np.diff(curves.pointings()).max() < _FEWEST_EPOCHS
+    )
     names = tuple(name for name in FEATURES if name not in lacking)
     return names + (tuple(name + PEAK for name in names) if _has_peaks(curves) else ())
 
@@ -140,10 +170,6 @@ def compute(runs: Runs, names: Sequence[str]) -> Table:
             values = group(peaks if of_peaks else runs)
             found = found | {key + PEAK * of_peaks: column for key, column in values.items()}
     return runs.plain | {name: found[name] for name in names}
-
-
-def _longest_pointing(curves: LightCurves) -> int:
-    return int(np.diff(curves.pointings()).max())
 
 
 def _has_peaks(curves: LightCurves) -> bool:
