@@ -1,4 +1,4 @@
-"""The one container of stamps, and its file."""
+"""The one container of stamps, its file and its picture."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 
 from simgen import table
 from simgen.core.results import Rows
 from simgen.io import hdf5
 from simgen.runtime.output import PathLike, staged
+from simgen.style import RED, panel_grid
 from simgen.table import Array, Table
 
 if TYPE_CHECKING:
@@ -80,8 +80,6 @@ class Stamps(Rows):
 
     def plot(self) -> "Figure":
         """Draw the first twelve stamps, each with its images side by side. `take` picks others."""
-        from simgen.stamps.gallery import gallery
-
         first = self.take(slice(12))
         return gallery(first.images, first.rows["source_id"] + "\n" + first.rows["family"])
 
@@ -120,6 +118,24 @@ def save_stamps(
     return counts
 
 
-def images_in(group: h5py.Group, rows: Array) -> Table:
-    """Read the stamps numbered `rows`, in each channel, from an HDF5 group of images."""
-    return {name: np.array([images[row] for row in rows]) for name, images in group.items()}
+def gallery(images: Table, titles: Sequence[str] | Array) -> "Figure":
+    """Draw stamps with their channels side by side, each stretched by arcsinh about its sky."""
+    from matplotlib import colormaps
+
+    figure, grid = panel_grid(len(titles), *(6, 1.7) if len(images) == 1 else (4, 1.0))
+    shades = colormaps["gray"].with_extremes(bad=RED)
+    for number, (axes, title) in enumerate(zip(grid, titles, strict=True)):
+        axes.set_axis_off()
+        gap = np.ones((images["difference"].shape[1], 1))
+        parts = [part for image in images.values() for part in (_stretched(image[number]), gap)]
+        axes.imshow(np.hstack(parts[:-1]), shades, vmin=-1, vmax=1, origin="lower")
+        axes.set_title(title, size=8, parse_math=False)
+    return figure
+
+
+def _stretched(image: Array) -> Array:
+    if np.isnan(image).all():
+        return image
+    offset = image - np.nanmedian(image)
+    stretched = np.arcsinh(offset / (4 * np.nanmedian(np.abs(offset)) or 1))
+    return stretched / (np.nanmax(np.abs(stretched)) or 1)

@@ -7,14 +7,13 @@ from sklearn.svm import SVC
 
 from trainkit import PenalisedLogistic
 from trainkit.evaluation.merit import missed_interval, missed_rate
-from trainkit.evaluation.splits import Splitter
+from trainkit.evaluation.splits import Splitter, limit_bogus, stamp_groups
 from trainkit.learning.contamination import label_contamination
 from trainkit.report.contamination import contamination_section
 from trainkit.stamps import measures
 from trainkit.stamps.estimators import Committee, KernelMachine
+from trainkit.stamps.features import pixels
 from trainkit.stamps.morphology import morphology
-from trainkit.stamps.pixels import pixels
-from trainkit.stamps.splits import limit_bogus, stamp_groups
 
 Y, X = np.indices((31, 31)) - 15
 

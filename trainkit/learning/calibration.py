@@ -19,12 +19,12 @@ from simgen.stamps.reading.blocks import StampInputs
 from simgen.stamps.settings import StampReading
 from simgen.table import Array, Table
 from trainkit.evaluation.cuts import SkyRates, conformal_cut, sky_rates, supported_rate
+from trainkit.evaluation.splits import object_groups
 from trainkit.hybrid.dataset import Dataset, read_dataset
 from trainkit.learning.storage import RESULTS, load_model, save_model
 from trainkit.models.trained import REAL_BOGUS, Model
 from trainkit.settings import Training
 from trainkit.stamps.scoring import described_stamps
-from trainkit.stamps.splits import object_groups
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from simgen.runtime.output import final_path
 from simgen.runtime.parallel import Workers
 from simgen.table import Array, Table
 from trainkit.evaluation.cuts import sky_rates, supported_rate
+from trainkit.evaluation.splits import limit_bogus, stamp_groups
 from trainkit.hybrid.dataset import Dataset, grid_levels
 from trainkit.learning.crossval import Evaluation, evaluate
 from trainkit.learning.families import learn_families
@@ -30,7 +31,6 @@ from trainkit.models.trained import (
     training_ranges,
 )
 from trainkit.settings import Training
-from trainkit.stamps.splits import limit_bogus, stamp_groups
 
 LEVELS_HELD_OUT = "The variables lie on a grid, so whole peak levels were held out."
 

@@ -12,12 +12,11 @@ from simgen.core.errors import InputError
 from simgen.core.seeds import stream
 from simgen.io import hdf5
 from simgen.runtime.parallel import Workers
-from simgen.stamps.cutouts import images_in
-from simgen.stamps.gallery import gallery
+from simgen.stamps.cutouts import gallery
 from simgen.table import Array, Table
 from trainkit.evaluation.cuts import SkyRates
 from trainkit.evaluation.merit import trade_off_curves
-from trainkit.evaluation.splits import Splitter
+from trainkit.evaluation.splits import Splitter, stamp_groups
 from trainkit.hybrid.dataset import FORMAT
 from trainkit.learning.contamination import Contamination, label_contamination
 from trainkit.learning.results import Trained
@@ -26,8 +25,7 @@ from trainkit.models.kinds import ENSEMBLES
 from trainkit.report.contamination import contamination_section
 from trainkit.report.figures import stamps as figures
 from trainkit.report.page import Listing, Section, picture, span, write_page
-from trainkit.stamps.pixels import PIXELS, SIDE
-from trainkit.stamps.splits import stamp_groups
+from trainkit.stamps.features import PIXELS, SIDE
 
 Models = Mapping[str, Trained]
 
@@ -166,7 +164,8 @@ def _errors(trained: Trained) -> Section:
     with hdf5.open_file(trained.dataset.path, FORMAT) as file:
         for caption, chosen in worst.items():
             if len(chosen) and "images" in file:
-                images = images_in(file["images"], rows["row"][chosen])
+                stored, numbers = file["images"].items(), rows["row"][chosen]
+                images = {name: np.array([own[n] for n in numbers]) for name, own in stored}
                 titles = [
                     f"{rows['source_id'][n][-30:]}\n{rows['family'][n][:22]}, {score[n]:+.2f}"
                     for n in chosen

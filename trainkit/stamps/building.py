@@ -18,9 +18,9 @@ from simgen.stamps.cutouts import UNLABELLED
 from simgen.stamps.reading.blocks import StampInputs, stamp_blocks
 from simgen.stamps.reading.labels import listed
 from simgen.stamps.settings import StampReading
+from trainkit.evaluation.splits import object_groups
 from trainkit.hybrid.dataset import FORMAT, Dataset
 from trainkit.stamps.features import stamp_features
-from trainkit.stamps.splits import object_groups
 
 CLASSES = ("bogus", "real")
 

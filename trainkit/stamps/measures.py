@@ -195,31 +195,3 @@ def rings(images: Array, order: Array, edges: Array) -> Array:
             out[1, k, n] = np.sqrt(max(squares / count - (total / count) ** 2, 0))
             out[2, k, n], out[3, k, n] = low, high
     return out
-
-
-@vector_kernel
-def texture(images: Array) -> Array:
-    """Give the correlation of neighbours along x and y, and the strongest column and row.
-
-    Pixels are clipped at 3 sigma, so that these describe the background and not the source.
-    """
-    size = images.shape[1]
-    out = np.empty((len(images), 4), np.float32)
-    clipped, columns = np.empty((size, size), np.float32), np.empty(size, np.float32)
-    for n, image in enumerate(images):
-        columns[:] = 0
-        row = np.float32(0)
-        for y in range(size):
-            total = np.float32(0)
-            for x in range(size):
-                clipped[y, x] = min(max(image[y, x], np.float32(-3)), np.float32(3))
-                columns[x] += clipped[y, x]
-                total += clipped[y, x]
-            row = max(row, abs(total))
-        flat = clipped.ravel()
-        across = down = np.float32(0)
-        for i in range(len(flat) - size):
-            across += flat[i] * flat[i + 1]
-            down += flat[i] * flat[i + size]
-        out[n] = across / size**2, down / size**2, np.abs(columns).max() / size, row / size
-    return out

@@ -24,7 +24,7 @@ from trainkit.models.learner import Learner
 from trainkit.models.network import Network
 from trainkit.settings import Training
 from trainkit.stamps.estimators import Blend, Committee, KernelMachine
-from trainkit.stamps.pixels import PIXELS
+from trainkit.stamps.features import PIXELS
 
 GRIDS: dict[str, dict[str, list[Any]]] = {
     "forest": {"max_features": [10, 25, 50], "min_samples_leaf": [1, 2, 4]},

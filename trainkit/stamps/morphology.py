@@ -87,17 +87,23 @@ def _profile(scaled: Array) -> Table:
 
 
 def _surroundings(scaled: Array, image: Array) -> Table:
-    """Give the neighbours' correlation, the strongest stripe and the nearest masked pixel."""
-    across, down, column, row = measures.texture(scaled).T
-    order, _, radius = _rings(scaled.shape[1])
+    """Give the neighbours' correlation, the strongest stripe and the nearest masked pixel.
+
+    Pixels are clipped at 3 sigma, so that these describe the background and not the source.
+    """
+    size, clipped = scaled.shape[1], scaled.clip(-3, 3)
+    flat = clipped.reshape(len(image), -1)
+    across, down = (np.vecdot(flat[:, :-size], flat[:, n:][:, : size**2 - size]) for n in (1, size))
+    lines = np.hstack([np.einsum("nyx->nx", clipped), np.einsum("nyx->ny", clipped)])
+    order, _, radius = _rings(size)
     masked = np.isnan(image).reshape(len(image), -1)
     some = np.flatnonzero(masked.any(axis=1))
     nearest = np.full(len(image), 10.0)
     nearest[some] = np.minimum(radius[masked[some][:, order].argmax(axis=1)], 10)
     return {
-        "grain": (across + down) / 2,
-        "grain_contrast": np.abs(across - down),
-        "stripe": np.maximum(column, row),
+        "grain": (across + down) / 2 / size**2,
+        "grain_contrast": np.abs(across - down) / size**2,
+        "stripe": np.abs(lines).max(axis=1) / size,
         "mask_distance": nearest,
     }
 

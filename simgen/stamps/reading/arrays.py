@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from simgen.core.errors import InputError
-from simgen.stamps.reading.channels import channel_of, channel_order
+from simgen.stamps.reading.pixels import channel_of, channel_order
 from simgen.table import Array, Table
 
 SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf")

@@ -1,14 +1,29 @@
-"""Users' images brought to one size and one mark for missing pixels, or refused with a reason."""
+"""Users' images brought to our names, size and mark for missing pixels, or refused."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from simgen.core.compiled import vector_kernel
+from simgen.core.errors import InputError
+from simgen.runtime.output import PathLike
 from simgen.stamps.cutouts import SIZE, SMALLEST
+from simgen.stamps.settings import CHANNELS
 from simgen.table import Array, Table
 
 _HUGE = np.float32(1e30)
 _FILL_VALUES = (0, -99, -999, -9999, -99999, -32768)
 _FEWEST_FILLED = 5
+
+ALIASES = {
+    alias: channel
+    for channel, aliases in zip(
+        CHANNELS,
+        ("science sci target new", "template reference ref tmpl temp", "difference diff sub"),
+        strict=True,
+    )
+    for alias in aliases.split()
+}
 
 
 def centred(images: Array) -> Array:
@@ -48,10 +63,11 @@ def pixel_faults(images: Table) -> Array:
     core = images["difference"][:, middle - 1 : middle + 2, middle - 1 : middle + 2]
     faults = {}
     for name, image in reversed(images.items()):
-        known, changes = _census(image.reshape(len(image), SIZE**2))
+        flat = image.reshape(len(image), SIZE**2)
+        known = np.sum(~np.isnan(flat), axis=1, dtype=np.int16)
         faults[f"the {name} image is all NaN"] = known == 0
         faults[f"the {name} image is nearly all NaN"] = known < SMALLEST**2 / 4
-        faults[f"the {name} image is blank"] = changes == 0
+        faults[f"the {name} image is blank"] = np.fmax.reduce(flat, 1) == np.fmin.reduce(flat, 1)
     faults["the source is masked"] = np.isnan(core).all(axis=(1, 2))
     first = np.argmax([*faults.values(), np.ones(len(core), bool)], axis=0)
     found, codes = np.unique(first, return_inverse=True)
@@ -78,15 +94,18 @@ def _mask_fill_values(images: Array, fills: Array) -> None:
                     pixels[pixels == fill] = np.nan
 
 
-@vector_kernel
-def _census(images: Array) -> Array:
-    """Count the pixels that are known, and those that differ from the one before."""
-    counts = np.empty((2, len(images)), np.int64)
-    for n in range(len(images)):
-        pixels, following, changes = images[n], images[n, 1:], 0
-        known = int(pixels[0] == pixels[0])
-        for i in range(len(following)):
-            known += following[i] == following[i]
-            changes += abs(following[i] - pixels[i]) > 0
-        counts[0, n], counts[1, n] = known, changes
-    return counts
+def channel_of(name: object) -> str | None:
+    """Give the channel that a name such as `REF` or `cutoutScience` stands for, if any."""
+    text = name.decode() if isinstance(name, bytes) else str(name)
+    return ALIASES.get(text.strip().lower().removeprefix("cutout").strip("_"))
+
+
+def channel_order(names: Sequence[object], count: int, path: PathLike) -> list[str]:
+    """Name `count` stacked images. Projects differ in their order, so it is never guessed."""
+    order = [channel_of(name) or "" for name in names] or ["difference"] * (count == 1)
+    if len(set(order) - {""}) != count or len(order) != count or "difference" not in order:
+        raise InputError(
+            f"{path} has {count} images a stamp, and they need a name each, one of them the "
+            f"difference; give their order in `channels`, such as {','.join(CHANNELS[-count:])}."
+        )
+    return order

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simgen.core.errors import InputError
-from simgen.stamps.reading.channels import ALIASES, channel_of, channel_order
+from simgen.stamps.reading.pixels import ALIASES, channel_of, channel_order
 from simgen.table import Array, Table
 
 FITS_SUFFIX = re.compile(r"(?i)\.(fits?|fts)(\.gz|\.fz)?$")
