@@ -30,7 +30,7 @@ from simgen.stamps import (
     write_stamps,
 )
 from simgen.stamps.simulation.scene import CANVAS
-from trainkit.evaluation.merit import missed_interval, missed_rate
+from trainkit.evaluation.cuts import missed_interval, missed_rate
 from trainkit.models.learner import Learner, raw_scores
 from trainkit.stamps.building import build_stamp_set
 from trainkit.stamps.features import stamp_features

@@ -52,4 +52,4 @@ from .workflows.search import apply_search as apply_search
 from .workflows.search import search as search
 from .workflows.training import refit as refit
 from .workflows.training import train as train
-from .workflows.validation import validate as validate
+from .workflows.training import validate as validate

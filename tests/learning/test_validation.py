@@ -16,9 +16,9 @@ from simgen.runtime.parallel import Workers
 from trainkit.evaluation.splits import Splitter
 from trainkit.hybrid.dataset import Dataset, write_dataset
 from trainkit.learning.validation import split_parts
-from trainkit.models.newton import newton_logistic
+from trainkit.models.logistic import newton_logistic
 from trainkit.settings import Training, Validating
-from trainkit.workflows.validation import Validation, validate
+from trainkit.workflows.training import Validation, validate
 
 QUICK = Validating(repeats=20, curve_repeats=2, sizes=4)
 LOGISTIC = Training(prevalence=0.2)

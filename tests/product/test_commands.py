@@ -5,7 +5,7 @@ import pytest
 
 import simgen
 import trainkit
-from trainkit.report import hybrid
+from trainkit.report import training
 
 
 @pytest.fixture(autouse=True)
@@ -46,9 +46,9 @@ def hosts():
 
 def test_a_report_draws_only_the_families_that_the_set_holds(hosts, monkeypatch):
     def drawn(dataset):
-        return [sorted(a.get_title() for a in figure.axes) for figure in hybrid._shapes(dataset)]
+        return [sorted(a.get_title() for a in figure.axes) for figure in training._shapes(dataset)]
 
-    monkeypatch.setattr(hybrid, "picture", lambda figure, caption: figure)
+    monkeypatch.setattr(training, "picture", lambda figure, caption: figure)
     for family, without_curves in (("fred", [["fred"]]), ("eclipsing", [])):
         kinds = simgen.Variability(types=[family], scintillation_fraction=0)
         variables = simgen.inject_into(hosts, kinds, seed=1)

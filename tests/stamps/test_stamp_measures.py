@@ -6,14 +6,13 @@ from sklearn.metrics import roc_curve
 from sklearn.svm import SVC
 
 from trainkit import PenalisedLogistic
-from trainkit.evaluation.merit import missed_interval, missed_rate
+from trainkit.evaluation.cuts import missed_interval, missed_rate
 from trainkit.evaluation.splits import Splitter, limit_bogus, stamp_groups
 from trainkit.learning.contamination import label_contamination
-from trainkit.report.contamination import contamination_section
+from trainkit.report.validation import contamination_section
 from trainkit.stamps import measures
 from trainkit.stamps.estimators import Committee, KernelMachine
-from trainkit.stamps.features import pixels
-from trainkit.stamps.morphology import morphology
+from trainkit.stamps.features import morphology, pixels
 
 Y, X = np.indices((31, 31)) - 15
 

@@ -12,7 +12,7 @@ from simgen.core.results import Summary
 from simgen.core.seeds import stream
 from simgen.runtime.parallel import Workers, parallel_map
 from simgen.table import Array, Table
-from trainkit.evaluation.merit import missed_rate
+from trainkit.evaluation.cuts import missed_rate
 from trainkit.evaluation.metrics import positive_weight
 from trainkit.evaluation.splits import Splitter
 from trainkit.models.base import Classifier

@@ -8,21 +8,48 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from simgen.core.results import Result, plain
+from simgen.core.results import Result, Rows, plain
 from simgen.io.formats import header
 from simgen.runtime.output import write_json
-from trainkit.evaluation.cuts import SkyRates
-from trainkit.evaluation.merit import missed_interval, missed_rate, trade_off_curves
+from simgen.table import Table
+from trainkit.evaluation.cuts import SkyRates, missed_interval, missed_rate, trade_off_curves
+from trainkit.evaluation.metrics import Metrics
 from trainkit.hybrid.dataset import Dataset
-from trainkit.learning.crossval import Evaluation
 from trainkit.learning.json_files import Figures, MetricsFile
 from trainkit.learning.storage import save_model
+from trainkit.models.base import Classifier
 from trainkit.models.trained import Model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _QUOTED_RATES = (0.01, 0.05)
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation(Rows):
+    """A fitted classifier, the rows that it judged, and how it did.
+
+    Attributes
+    ----------
+    classifier : Classifier
+        Fitted to all the rows, or with `test_share` to those not held out.
+    in_sample, held_out : Metrics
+        On the rows that it was fitted to, and on rows that a fit had not seen.
+    rows : dict of arrays
+        With `score`, from the classifier fitted to all of them, and `held_out_score`, from one
+        that saw nothing of the row's group. `ranking` is that before the fold's own cut is taken
+        off: cuts scatter from fold to fold, which would blur a curve drawn through all of them.
+    """
+
+    classifier: Classifier
+    rows: Table
+    in_sample: Metrics
+    held_out: Metrics
+
+    def summary(self) -> dict[str, Any]:
+        """Give the figures, those held out first."""
+        return {"held_out": self.held_out, "in_sample": self.in_sample}
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,19 +5,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
 
 from simgen import table
 from simgen.core.errors import InputError, unknown
 from simgen.core.results import plain
+from simgen.core.seeds import stream
 from simgen.runtime.output import final_path
-from simgen.runtime.parallel import Workers
+from simgen.runtime.parallel import Workers, parallel_map
 from simgen.table import Array, Table
 from trainkit.evaluation.cuts import sky_rates, supported_rate
-from trainkit.evaluation.splits import limit_bogus, stamp_groups
+from trainkit.evaluation.metrics import measure
+from trainkit.evaluation.splits import Splitter, limit_bogus, stamp_groups
 from trainkit.hybrid.dataset import Dataset, grid_levels
-from trainkit.learning.crossval import Evaluation, evaluate
 from trainkit.learning.families import learn_families
-from trainkit.learning.results import Trained
+from trainkit.learning.results import Evaluation, Trained
 from trainkit.models.base import Classifier
 from trainkit.models.kinds import ENSEMBLES, FLEXIBLE_MODELS, make_classifier
 from trainkit.models.margin import NewSourceMargin
@@ -80,6 +83,51 @@ def fit_model(
         warnings = _stamp_warnings(rows, kept.false_positive_rate)
         return Trained(model, {channel: main}, dataset, warnings)
     return _for_curves(model, main, dataset, workers)
+
+
+def evaluate(
+    classifier: Classifier,
+    rows: Table,
+    groups: Array,
+    settings: Training,
+    seed: int,
+    workers: Workers | None = None,
+) -> Evaluation:
+    """Fit to labelled rows, and score each with a fit that saw none of its group.
+
+    With a `test_share` there is one fit, and the evaluation has only the rows that it held out.
+    """
+    values, positive = classifier.matrix(rows), rows["label"] == 1
+    splitter = Splitter(groups, positive)
+    if share := settings.test_share:
+        left_out = [splitter.parts([share], stream(seed, "test set")) == 0]
+        if len(np.unique(2 * left_out[0] + positive)) < 4:
+            raise InputError(
+                f"a `test_share` of {share:g} leaves one side without both classes; add stamps of "
+                "other objects or nights."
+            )
+    else:
+        # The last fit leaves out a fold that doesn't exist, so it has all the rows.
+        fold = splitter.folds(settings.folds, stream(seed, "folds"))
+        left_out = [fold == k for k in range(settings.folds + 1)]
+
+    def fit(out: Array) -> Classifier:
+        return clone(classifier).fit(values[~out], rows["label"][~out], groups[~out])
+
+    unseen, ranking = np.empty((2, len(values)))
+    fits = parallel_map(fit, left_out, workers, label="training")
+    for out, fitted in zip(left_out, fits, strict=True):
+        unseen[out] = fitted.decision_function(values[out])
+        ranking[out] = unseen[out] + getattr(fitted, "cut_", 0.0)
+    score = unseen.copy()
+    score[~out] = fitted.decision_function(values[~out])
+    in_sample = measure(score[~out], positive[~out], rows["group"][~out], classifier.prevalence)
+    held = rows | {"score": score, "held_out_score": unseen, "ranking": ranking}
+    held = table.take(held, out) if share else held
+    positive = held["label"] == 1
+    held_out = measure(held["held_out_score"], positive, held["group"], classifier.prevalence)
+    auc = float(roc_auc_score(positive, held["ranking"]))
+    return Evaluation(fitted, held, in_sample, replace(held_out, auc=auc))
 
 
 def _for_curves(

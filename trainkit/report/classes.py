@@ -13,7 +13,7 @@ from trainkit.classifying.library import CHECKED
 from trainkit.classifying.naming import Naming
 from trainkit.learning.families import TrainedClasses
 from trainkit.models.classes import STEADY, UNKNOWN
-from trainkit.report.figures.diagnostics import confusion_matrix
+from trainkit.report.figures import confusion_matrix
 from trainkit.report.page import Listing, Section, picture, write_page
 
 if TYPE_CHECKING:

@@ -1,11 +1,18 @@
-"""The report of real/bogus models that were judged on the same held-out stamps."""
+"""The report of real/bogus models that were judged on the same held-out stamps.
 
-from collections.abc import Iterator, Mapping
+Its figures take those rows, which pass with a score above zero.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from scipy.stats import beta
 
 from simgen import table
 from simgen.core.errors import InputError
@@ -13,18 +20,17 @@ from simgen.core.seeds import stream
 from simgen.io import hdf5
 from simgen.runtime.parallel import Workers
 from simgen.stamps.cutouts import gallery
+from simgen.style import BLACK, BLUE, GREY, RED, colour, literal, log_ticks, panel_grid, panels
 from simgen.table import Array, Table
-from trainkit.evaluation.cuts import SkyRates
-from trainkit.evaluation.merit import trade_off_curves
+from trainkit.evaluation.cuts import SkyRates, trade_off_curves
 from trainkit.evaluation.splits import Splitter, stamp_groups
 from trainkit.hybrid.dataset import FORMAT
 from trainkit.learning.contamination import Contamination, label_contamination
 from trainkit.learning.results import Trained
 from trainkit.learning.training import classifier_for
 from trainkit.models.kinds import ENSEMBLES
-from trainkit.report.contamination import contamination_section
-from trainkit.report.figures import stamps as figures
 from trainkit.report.page import Listing, Section, picture, span, write_page
+from trainkit.report.validation import contamination_section
 from trainkit.stamps.features import PIXELS, SIDE
 
 Models = Mapping[str, Trained]
@@ -32,6 +38,8 @@ Models = Mapping[str, Trained]
 _GALLERY = 12
 _FIRST_DETECTIONS = 15
 _STUDY_TREES, _STUDY_ROWS = 100, 12_000
+
+_FEWEST_IN_BIN = 5
 
 
 def write_stamp_report(path: Path, models: Models, workers: Workers | None = None) -> None:
@@ -111,7 +119,7 @@ def _results(models: Models) -> Section:
         [
             Listing(lines, caption),
             picture(curves, "The trade-off as the cut moves. Dots mark each model's own cut."),
-            picture(figures.score_histograms(_rows(models)), "Held-out scores, less the cut."),
+            picture(_score_histograms(_rows(models)), "Held-out scores, less the cut."),
         ],
     )
 
@@ -122,10 +130,10 @@ def _importances(models: Models) -> Section:
         fitted: Any = trained.main.classifier
         forest = fitted.estimator_.members[0] if hasattr(fitted, "members") else fitted.estimator_
         if name == "morphology":
-            bars = figures.importance_bars(fitted.features, forest.trees_.feature_importances_)
+            bars = _importance_bars(fitted.features, forest.trees_.feature_importances_)
             parts.append(picture(bars, "What the morphology model's randomised trees split on."))
         elif hasattr(forest, "estimators_") and tuple(fitted.features) == PIXELS:
-            pixels = figures.importance_map(forest.feature_importances_.reshape(SIDE, SIDE))
+            pixels = _importance_map(forest.feature_importances_.reshape(SIDE, SIDE))
             caption = "The forest's pixels; if all were equal, each would have 0.0025 (Figure 10)."
             parts.append(picture(pixels, caption))
     return Section("Importance", parts)
@@ -135,7 +143,7 @@ def _brightness(models: Models) -> Iterator[Section]:
     rows = next(iter(_rows(models).values()))
     real = {name: rows[name][rows["label"] == 1] for name in ("mag", "snr")}
     if known := [name for name, v in real.items() if np.any((v > 0) & np.isfinite(v))]:
-        figure = figures.missed_by_brightness(_rows(models), known)
+        figure = _missed_by_brightness(_rows(models), known)
         caption = "Real stamps missed at each model's cut, with 68% intervals (Figure 12)."
         yield Section("Brightness", [picture(figure, caption)])
 
@@ -185,7 +193,7 @@ def _objects(models: Models) -> Iterator[Section]:
     objects, counts = np.unique(rows["group"][timed], return_counts=True)
     if counts.max() > 1:
         own = timed[rows["group"][timed] == objects[counts.argmax()]]
-        figure = figures.score_over_time({n: table.take(r, own) for n, r in _rows(models).items()})
+        figure = _score_over_time({n: table.take(r, own) for n, r in _rows(models).items()})
         caption = f"The held-out detections of {rows['object_id'][own[0]]} (Figure 16)."
         yield Section("One object over time", [picture(figure, caption)])
     firsts = timed[np.isin(rows["row"][timed], _first_detections(whole))]
@@ -232,3 +240,85 @@ def _study_labels(fit: Trained, workers: Workers | None) -> Contamination:
     return label_contamination(
         classifier, rows, seed, workers, groups=groups, false_positive_rate=rate
     )
+
+
+def _score_histograms(models: Mapping[str, Table]) -> Figure:
+    """Draw the scores of real and of bogus stamps, for each model."""
+    figure, grid = panel_grid(len(models), 4, 2.2, sharey=True)
+    for axes, (name, rows) in zip(grid, models.items(), strict=True):
+        score = rows["held_out_score"]
+        edges = np.histogram_bin_edges(score, 40)
+        bogus, real = (np.histogram(score[rows["label"] == label], edges)[0] for label in (0, 1))
+        axes.stairs(bogus, edges, fill=True, color=GREY, label="bogus")
+        axes.stairs(real, edges, color=BLUE, linewidth=1.5, label="real")
+        axes.axvline(0, color=RED, linestyle="--", label="cut")
+        axes.set(title=name, xlabel="Score", yscale="log")
+    figure.supylabel("Stamps", size="medium")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
+
+
+def _importance_map(importance: Array) -> Figure:
+    """Draw a forest's importances of the pixels, which have axes (y, x) and sum to 1."""
+    figure, axes = panels(height=3.8)
+    floor = np.maximum(importance, importance.max() / 1000)
+    image = axes.imshow(floor, origin="lower", norm=LogNorm(), cmap="magma")
+    ticks = range(0, len(importance), 5)
+    axes.set(xlabel="x (pixels)", ylabel="y (pixels)", xticks=ticks, yticks=ticks)
+    figure.colorbar(image, label="Relative importance")
+    figure.get_layout_engine().set(rect=(0.25, 0, 0.5, 1))  # type: ignore[union-attr,call-arg]
+    return figure
+
+
+def _importance_bars(names: Sequence[str], importance: Array) -> Figure:
+    """Draw the dozen features that a model's trees rely on most."""
+    figure, axes = panels(height=3.2)
+    best = np.argsort(importance)[-12:]
+    axes.barh([literal(names[n]) for n in best], importance[best], color=BLUE)
+    axes.set_xlabel("Relative importance")
+    return figure
+
+
+def _missed_by_brightness(models: Mapping[str, Table], columns: Sequence[str]) -> Figure:
+    """Draw the missed share of real stamps in bins of `mag` or `snr`, over their histogram."""
+    figure, grid = panels(1, len(columns), 3.6, squeeze=False, sharey=True)
+    for axes, column in zip(grid.flat, columns, strict=True):
+        for number, (name, rows) in enumerate(models.items()):
+            known = (rows["label"] == 1) & (rows[column] > 0) & np.isfinite(rows[column])
+            values, missed = rows[column][known], rows["held_out_score"][known] <= 0
+            if column == "mag":
+                edges = np.arange(np.floor(values.min()), np.floor(values.max()) + 2)
+            else:
+                edges = np.geomspace(values.min() / 1.01, values.max() * 1.01, 9)
+            total, lost = np.histogram(values, edges)[0], np.histogram(values[missed], edges)[0]
+            shown = total >= _FEWEST_IN_BIN
+            x, n, k = (edges[1:] + edges[:-1])[shown] / 2, total[shown], lost[shown]
+            axes.plot(x, k / n, "o-", color=colour(number), label=name, markersize=4)
+            bounds = beta.ppf([[0.16], [0.84]], k + 0.5, n - k + 0.5)
+            axes.fill_between(x, *bounds, color=colour(number), alpha=0.2, linewidth=0)
+        behind = axes.twinx()
+        behind.stairs(total, edges, color=GREY)
+        behind.set_ylabel("Real stamps (grey)")
+        axes.set(xlabel="Magnitude" if column == "mag" else "Signal-to-noise ratio")
+        if column == "snr":
+            axes.set_xscale("log")
+            log_ticks(axes.xaxis, subs=(1, 2, 5))
+    grid[0, 0].set(ylabel="Missed detections", ylim=(0, None))
+    grid[0, 0].yaxis.set_major_formatter(PercentFormatter(1))
+    grid[0, 0].legend(frameon=False, loc="upper left")
+    return figure
+
+
+def _score_over_time(models: Mapping[str, Table]) -> Figure:
+    """Draw one object's magnitudes over each model's scores of it."""
+    figure, stack = panels(1 + len(models), 1, 2.2 + 1.5 * len(models), sharex=True)
+    for number, (axes, (name, rows)) in enumerate(zip(stack[1:], models.items(), strict=True)):
+        axes.plot(rows["mjd"], rows["held_out_score"], "o", color=colour(number))
+        axes.axhline(0, color=RED, linestyle="--")
+        axes.set_ylabel(f"Score ({name})")
+    stack[0].plot(rows["mjd"], rows["mag"], "o", color=BLACK)
+    stack[0].set_ylabel("Magnitude")
+    stack[0].invert_yaxis()
+    stack[-1].set_xlabel("MJD")
+    stack[-1].ticklabel_format(axis="x", useOffset=False)
+    return figure

@@ -1,18 +1,20 @@
 """The validation report, after Figures 14 to 16 of Rowlinson et al. (2019)."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MultipleLocator, PercentFormatter
 
 from simgen import style
+from trainkit.learning.contamination import Contamination
 from trainkit.learning.validation import COLOURS, Point, Spread, Validation, along, error_curves
-from trainkit.report.contamination import contamination_section
 from trainkit.report.page import Listing, Section, picture, write_page
 
 
-def write_report(path: Path, result: Validation) -> None:
+def write_validation_report(path: Path, result: Validation) -> None:
     """Write the page."""
     splits, unseen = len(result.counts["test"]), result.scores["validation"]
     band = (
@@ -97,3 +99,27 @@ def _attained(points: list[Point]) -> Figure:
         ax.set(xlabel=f"{against} asked", ylabel=f"{name} attained")
     axes[0].legend()
     return figure
+
+
+def contamination_section(studies: Mapping[str, Contamination]) -> Section:
+    """Draw the missed rate against the share of flipped labels, for models by their names."""
+    figure, pair = style.panels(1, 2, 3.4)
+    for axes, side in zip(pair, ("training", "test"), strict=True):
+        for number, (name, study) in enumerate(studies.items()):
+            missed = getattr(study, side)
+            axes.plot(
+                study.shares, missed, "o-", color=style.colour(number), label=style.literal(name)
+            )
+        axes.set(xlabel=f"Share of {side} labels flipped", ylim=(0, None))
+        axes.xaxis.set_major_locator(MultipleLocator(0.05))
+        axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    pair[0].set_ylabel(f"Missed at {study.false_positive_rate * 100:g}% false positives")
+    pair[1].legend(frameon=False)
+    caption = (
+        f"One grouped split, of {study.training_rows:,} training and {study.test_rows:,} test "
+        "rows (Wright et al., Figure 11). Wrong training labels harm the model. Wrong test labels "
+        "harm only the measurement: true positives that are labelled negative use up the allowed "
+        "false positives."
+    )
+    return Section("Label contamination", [picture(figure, caption)])

@@ -16,8 +16,7 @@ from simgen.core.errors import unknown
 from simgen.core.seeds import stream
 from simgen.core.settings_base import refuse_changes
 from simgen.table import Array
-from trainkit.evaluation.cuts import USUAL_RATES
-from trainkit.evaluation.merit import missed_rate
+from trainkit.evaluation.cuts import USUAL_RATES, missed_rate
 from trainkit.evaluation.metrics import choose_cut
 from trainkit.models.kinds import MEMBERS, STAMP_MODELS
 from trainkit.models.learner import Learner

@@ -1,1 +1,0 @@
-"""The figures that reports are made of."""
