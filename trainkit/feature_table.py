@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -42,7 +42,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Catalogue: TypeAlias = "PathLike | LightCurves | pd.DataFrame | astropy.table.Table"
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,37 +170,25 @@ def assessed(given: Opened, cleaning: Cleaning, workers: Workers | None) -> Epoc
     return found if cleaning.epochs == "all" else found.faults_only()
 
 
-def map_features(
-    function: Callable[[FeatureBlock], Result],
+def feature_blocks(
     given: Opened,
     names: Sequence[str],
     workers: Workers | None,
     epochs: EpochQuality | None = None,
-) -> Iterator[Result]:
-    """Yield `function` of each batch's features; the worker that computes them applies it.
+    then: Callable[[FeatureBlock], Any] = lambda block: block,
+) -> Iterator[Any]:
+    """Yield each batch's `FeatureBlock`, or what `then` makes of it in the worker that computed it.
 
     Light curves are first cleaned as `epochs` says.
     """
     if isinstance(given, FeatureBlock):
-        return map(function, [given])
+        return map(then, [given])
 
-    def work(raw: LightCurves) -> Result:
+    def work(raw: LightCurves) -> Any:
         curves = cleaned(raw, epochs)
-        return function(
-            FeatureBlock(curve_features(curves, names), curves, raw.policy, curves.meta)
-        )
+        return then(FeatureBlock(curve_features(curves, names), curves, raw.policy, curves.meta))
 
     return map_curves(work, given, workers, "features")
-
-
-def feature_blocks(
-    given: Opened,
-    names: Sequence[str] = PAPER_FEATURES,
-    workers: Workers | None = None,
-    epochs: EpochQuality | None = None,
-) -> Iterator[FeatureBlock]:
-    """Yield the features of light curves or of a feature table, in blocks of sources."""
-    return map_features(lambda block: block, given, names, workers, epochs)
 
 
 def cleaned(curves: LightCurves, epochs: EpochQuality | None) -> LightCurves:

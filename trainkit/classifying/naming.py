@@ -22,7 +22,7 @@ from trainkit.classifying.labels import Labels, templates
 from trainkit.classifying.library import ON_THE_SKY, choose_classes, class_named, is_radio
 from trainkit.classifying.simulating import Simulator, measured_points, varies
 from trainkit.classifying.survey import CLEANING, Targets, random_sources
-from trainkit.feature_table import FeatureBlock, feature_blocks, first_of_each_source, map_features
+from trainkit.feature_table import FeatureBlock, feature_blocks, first_of_each_source
 from trainkit.hybrid.building import write_build
 from trainkit.hybrid.dataset import read_dataset
 from trainkit.learning.candidates import class_table
@@ -122,7 +122,7 @@ def name_sources(
     assert isinstance(classifier, ClassModel)
 
     judge = partial(_likelihoods, classifier)
-    blocks = map_features(judge, targets.curves, ["shape"], workers, targets.epochs)
+    blocks = feature_blocks(targets.curves, ["shape"], workers, targets.epochs, judge)
     rows = table.concatenate(list(blocks))
     if settings.prior == "sky" or (settings.prior == "auto" and hosts):
         weights = dict(ON_THE_SKY)

@@ -18,15 +18,14 @@ from simgen.table import Array, Table
 from trainkit.evaluation.binomial import binomial_interval
 from trainkit.evaluation.metrics import ROUNDING, trade_off
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 USUAL_RATES = (0.01, 0.02, 0.05, 0.1)
 
 # The rule of three: a smaller sample would not show the rate even if none of it passed.
 _FEWEST_PASSING = 3
 _ENOUGH_PASSING = 5
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _RESAMPLES = 500
 
 

@@ -31,8 +31,8 @@ from trainkit.evaluation.cuts import SkyRates
 from trainkit.feature_table import (
     FeatureBlock,
     assessed,
+    feature_blocks,
     first_of_each_source,
-    map_features,
     opened,
     outline,
 )
@@ -289,7 +289,7 @@ def _scored(
                     "makes a whole field vary. Give the light curves if you have them."
                 )
             judge = partial(_judge, model, name, all_rows)
-            for listed, tallies in map_features(judge, given, names, workers, epochs):
+            for listed, tallies in feature_blocks(given, names, workers, epochs, judge):
                 done.counts.update(tallies)
                 if len(found) > 1:
                     listed["source_id"] = listed["source_id"].astype(str)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simgen.core.compiled import loop
+from simgen.core.compiled import kernel
 from simgen.table import Array, Table
 
 NAMES = ("eta_max", "v_max")
@@ -22,21 +22,10 @@ def steps(values: Array, offsets: Array) -> Array:
     return changes
 
 
+@kernel
 def running(flux: Array, flux_err: Array, offsets: Array) -> tuple[Array, Array]:
     """Give, for each point of each run, the eta and V of the run up to and including it."""
     eta, v = np.empty(len(flux)), np.empty(len(flux))
-    _running(flux, flux_err, offsets, eta, v)
-    return eta, v
-
-
-def running_maxima(flux: Array, flux_err: Array, offsets: Array) -> Table:
-    """Give the highest eta and V that each run reached, which a long quiet tail can't dilute."""
-    maxima = (per_run(np.fmax, values, offsets) for values in running(flux, flux_err, offsets))
-    return dict(zip(NAMES, maxima, strict=True))
-
-
-@loop
-def _running(flux: Array, flux_err: Array, offsets: Array, eta: Array, v: Array) -> None:
     for curve in range(len(offsets) - 1):
         mean = squares = weight = centre = chi_squared = 0.0
         for before, i in enumerate(range(offsets[curve], offsets[curve + 1])):
@@ -51,6 +40,13 @@ def _running(flux: Array, flux_err: Array, offsets: Array, eta: Array, v: Array)
             weight += w
             eta[i] = chi_squared / max(before, 1)
             v[i] = np.sqrt(squares / max(before, 1)) / mean if mean != 0 else np.nan
+    return eta, v
+
+
+def running_maxima(flux: Array, flux_err: Array, offsets: Array) -> Table:
+    """Give the highest eta and V that each run reached, which a long quiet tail can't dilute."""
+    maxima = (per_run(np.fmax, values, offsets) for values in running(flux, flux_err, offsets))
+    return dict(zip(NAMES, maxima, strict=True))
 
 
 def excess_v(flux_err: Array, offsets: Array, plain: Table) -> Array:

@@ -118,9 +118,7 @@ def write_features(
             raise InputError(
                 f"`{asked}` needs light curves, and the catalogue holds only features."
             )
-        cleaning = Cleaning(
-            epochs="all" if clean or report else "none", quality=quality or Quality()
-        )
+        cleaning = Cleaning().changed(bool(clean or report), quality)
         epochs = assessed(given, cleaning, workers)
         if report and epochs is None:
             raise InputError("these curves were cleaned before; `report` needs the raw ones.")
