@@ -132,7 +132,7 @@ def sky(
 
 
 def draw_sky(settings: Sky, rng: np.random.Generator) -> Table:
-    """Draw constant sources: uniform on the sphere, with power-law fluxes."""
+    """Draw points evenly within `radius`, with dN/dS = k S^`flux_slope` and normal indices."""
     count = settings.sources
     ra, dec = in_cap(rng, (settings.ra, settings.dec), settings.radius, count)
     flux = power_law(rng, settings.flux_slope, settings.min_flux, settings.max_flux, count)
@@ -158,7 +158,7 @@ def isolated(
     distance: float,
     allowed: Callable[[Array, Array], Array] | None = None,
 ) -> tuple[Array, Array]:
-    """Draw positions in a field that keep `distance` degrees from `others` and from each other."""
+    """Draw `allowed` (ra, dec) within `radius`, `distance` degrees from `others` and each other."""
     taken = direction_cosines(others["ra"], others["dec"], centre).T
     chosen = []
     for _ in range(_TRIES + 20 * count):

@@ -121,7 +121,7 @@ def _noted_frequency(found: InputTable) -> float:
 
 
 def _shapes(found: InputTable) -> Table:
-    """Read the sizes that sources have on the sky, without the beam of any image."""
+    """Give deconvolved `major` and `minor` (arcsec; 0 for a point), `pa` (deg) and its frame."""
     major, pa = _numbers(found, *_NAMES["major"]), _numbers(found, *_NAMES["pa"])
     minor = _numbers(found, *_NAMES["minor"], missing=np.nan)
     if found.find("psf_a") and not major.any():
@@ -147,7 +147,10 @@ def _shapes(found: InputTable) -> Table:
 
 
 def _deconvolved(found: InputTable) -> tuple[Array, Array, Array]:
-    """Take the beam out of Aegean's fitted sizes. An axis narrower than the beam has no width."""
+    """Give major, minor (arcsec) and pa (deg) of Aegean's fitted covariance less its beam's.
+
+    The axes are the roots of its eigenvalues, or 0 where those are negative.
+    """
 
     def covariance(prefix: str) -> Array:
         a, b = (_numbers(found, "arcsec", prefix + axis) for axis in "ab")
