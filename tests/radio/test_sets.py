@@ -17,8 +17,7 @@ from simgen import InputError
 from simgen.radio import Imaging, Instrument, Observation, image, ms
 from simgen.radio.skymodels.components import point_sources
 from simgen.radio.sphere import direction_cosines
-from simgen.radio.visibilities.by_station import add_by_station
-from simgen.radio.visibilities.predict import predict
+from simgen.radio.visibilities.predict import add_by_station, predict
 from simgen.radio.visibilities.stations import hba_sefd, stations_of
 from simgen.radio.visibilities.tracks import plan_track
 

@@ -20,16 +20,16 @@ from simgen.radio.imaging.imager import Imager, with_pixels
 from simgen.radio.imaging.samples import Samples, uv_cells
 from simgen.radio.settings import CampaignRecipe
 from simgen.radio.visibilities.arrays import beam_of
-from simgen.radio.visibilities.calibration import GainSolver
 from simgen.radio.visibilities.new_sets import from_track
-from simgen.radio.visibilities.observing import write_corrected
-from simgen.radio.visibilities.predict import (
+from simgen.radio.visibilities.noise import (
+    GainSolver,
     baseline_gains,
     draw_gains,
-    predict,
     thermal_sigma,
     unit_noise,
 )
+from simgen.radio.visibilities.observing import write_corrected
+from simgen.radio.visibilities.predict import predict
 from simgen.radio.visibilities.stations import stations_of
 from simgen.radio.visibilities.tracks import plan_track
 from simgen.runtime.limits import require_memory

@@ -13,8 +13,8 @@ from numpy.polynomial import legendre
 from simgen.core.compiled import vector_kernel
 from simgen.radio.imaging.samples import Samples
 from simgen.radio.skymodels.columns import LIGHT_SPEED
-from simgen.radio.visibilities.by_station import phasors
 from simgen.radio.visibilities.fourier import ROWS, add_sources, start_phasors, turned
+from simgen.radio.visibilities.predict import phasors
 from simgen.table import Array
 
 _MOST_TERMS = 10

@@ -15,7 +15,7 @@ import numpy as np
 from simgen.core.errors import InputError
 from simgen.pipeline.association import positions
 from simgen.radio.sphere import Centre, axes
-from simgen.radio.visibilities.predict import unit_noise
+from simgen.radio.visibilities.noise import unit_noise
 from simgen.radio.visibilities.tracks import Rows
 from simgen.runtime.inputs import note_inputs
 from simgen.runtime.output import PathLike
@@ -72,11 +72,6 @@ class Block:
     halved: tuple[str, ...]
 
     @property
-    def correlations(self) -> int:
-        """The number of correlations."""
-        return len(self.kinds)
-
-    @property
     def parallel(self) -> list[int]:
         """The correlations whose mean is Stokes I."""
         return [hand for hand, kind in enumerate(self.kinds) if "I" in _MEASURES[kind]]
@@ -96,7 +91,7 @@ class Block:
 
     def unflag(self) -> None:
         """Clear all the flags."""
-        shape = (len(self.rows.time), len(self.rows.frequency), self.correlations)
+        shape = (len(self.rows.time), len(self.rows.frequency), len(self.kinds))
         self.table.putcol("FLAG", np.zeros(shape, bool))
         self.table.putcol("FLAG_ROW", np.zeros(shape[0], bool))
 
@@ -114,9 +109,8 @@ class Block:
             variance = sum(1 / weights[..., hand].clip(0) for hand in self.parallel)
             weight = hands**2 / variance
         good = self.usable() & np.isfinite(data) & np.isfinite(weight)
-        return np.where(good, data, 0).astype(np.complex64, order="C"), np.where(
-            good, weight, np.float32(0)
-        )
+        data = np.where(good, data, 0).astype(np.complex64, order="C")
+        return data, np.where(good, weight, np.float32(0))
 
     def fill(
         self, stokes: dict[str, Array], sigma: Array, scale: float, rng: np.random.Generator
@@ -126,7 +120,7 @@ class Block:
         Stokes I has its noise already. That of Q, U and V is drawn here, which leaves all the
         correlations independent. Without noise, the weights are those of `sigma`.
         """
-        data = unit_noise(rng, *sigma.shape, self.correlations)
+        data = unit_noise(rng, *sigma.shape, len(self.kinds))
         data *= (np.float32(scale) * sigma)[..., np.newaxis]
         drawn = sum(data[..., hand] for hand in self.parallel) / len(self.parallel)
         self.add(data, stokes | {"I": stokes["I"] - drawn})
@@ -136,7 +130,7 @@ class Block:
         spectrum = 1 / (np.float32(scale or 1) * sigma) ** 2
         mean = spectrum.mean(axis=1)
         for name, values in ("WEIGHT_SPECTRUM", spectrum), ("WEIGHT", mean), ("SIGMA", mean**-0.5):
-            self.table.putcol(name, values[..., np.newaxis].repeat(self.correlations, axis=-1))
+            self.table.putcol(name, values[..., np.newaxis].repeat(len(self.kinds), axis=-1))
 
 
 class MeasurementSet:

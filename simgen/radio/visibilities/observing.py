@@ -18,18 +18,18 @@ from simgen.radio.settings import Instrument, Observation
 from simgen.radio.skymodels.components import read_sky
 from simgen.radio.sphere import Centre
 from simgen.radio.visibilities.arrays import beam_of, telescope_of
-from simgen.radio.visibilities.calibration import GainSolver
 from simgen.radio.visibilities.measurement_set import MeasurementSet, casacore, open_set, set_bytes
 from simgen.radio.visibilities.new_sets import add_column, from_template, from_track, from_whole
-from simgen.radio.visibilities.predict import (
+from simgen.radio.visibilities.noise import (
+    GainSolver,
     baseline_gains,
     draw_gains,
     thermal_sigma,
     unit_noise,
 )
+from simgen.radio.visibilities.predict import View
 from simgen.radio.visibilities.stations import Stations, read_stations, stations_of
 from simgen.radio.visibilities.tracks import plan_track
-from simgen.radio.visibilities.view import View
 from simgen.runtime.inputs import spares_inputs
 from simgen.runtime.limits import require_disk
 from simgen.runtime.output import PathLike, check_output, staged, staged_folder
