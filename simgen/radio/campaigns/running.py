@@ -20,8 +20,7 @@ from simgen.io.curves import write_curves
 from simgen.io.formats import header
 from simgen.io.recipe import find_recipe, load_recipe
 from simgen.io.tables.writing import write_table
-from simgen.radio.campaigns.fields import Fields, field_name, snapshots_of
-from simgen.radio.campaigns.image_truth import image_truth
+from simgen.radio.campaigns.fields import Fields, field_name, snapshot_name, snapshots_of
 from simgen.radio.campaigns.snapshots import Simulated
 from simgen.radio.extraction.series import measure, recorded
 from simgen.radio.settings import CampaignRecipe
@@ -189,7 +188,7 @@ def campaign(
             write_curves(stable, folder / "stable.h5")
             write_truth(replace(truth, columns=truth.columns | places), folder / "truth.h5")
             if recipe.campaign.keep_images or recipe.campaign.keep_sets:
-                each = image_truth(variables, flux, stable, epoch_table(survey)["rms"])
+                each = _image_truth(variables, flux, stable, epoch_table(survey)["rms"])
                 write_table(each, folder / "image-truth.csv")
             write_json(folder / "campaign.json", header("campaign") | summary | meta)
             run.finish()
@@ -302,3 +301,30 @@ def _summary(
         "unmatched_sources": None if recipe.campaign.into else unmatched,
     }
     return plain(figures)
+
+
+def _image_truth(variables: LightCurves, flux: Array, stable: LightCurves, rms: Array) -> Table:
+    """Give a row for each source in each image, as `trainkit completeness` reads it.
+
+    `flux` is that of the variables, with axes (source, epoch). The sources of a user's own images
+    are in every field, and their true flux is not known. `rms` is each epoch's noise: what our
+    own images show may hold sidelobes too, which another imager would clean away.
+    """
+    fields, first = np.unique(variables.epochs["field"], return_index=True)
+    epochs, steady = flux.shape[1], stable.sources
+    if "peak" not in steady:
+        steady = table.take(steady, np.tile(np.arange(len(stable)), len(fields)))
+        steady["field"], steady["peak"] = fields.repeat(len(stable)), steady["ra"] * np.nan
+    steady = steady | {"family": np.full(len(steady["ra"]), "constant")}
+    named = [
+        {name: sources[name] for name in ("field", "family", "ra", "dec")}
+        | {"source_id": np.strings.add(kind, sources["source_id"].astype(str))}
+        for kind, sources in (("variable", variables.sources), ("stable", steady))
+    ]
+    flux = np.concatenate([flux, np.outer(steady["peak"], np.ones(epochs))])
+    source, epoch = np.indices(flux.shape).reshape(2, -1)
+    rows = table.take(table.concatenate(named), source)
+    field = fields.searchsorted(rows.pop("field"))
+    names = np.array([[snapshot_name(one, n) for n in range(epochs)] for one in fields])
+    noted = {"mjd": variables.epochs["mjd"][first[field] + epoch], "rms": rms[epoch]}
+    return {"image": names[field, epoch], **rows, "flux": flux.ravel(), **noted}
