@@ -1,5 +1,7 @@
 """The point sources of one image: those that stand out, and those that are asked for."""
 
+from pathlib import Path
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -8,7 +10,7 @@ from simgen.core.errors import InputError
 from simgen.pipeline.association import separation
 from simgen.radio.extraction.background import cell_centres, find_peaks, interpolate, noise_maps
 from simgen.radio.extraction.fitting import distinct, fit_blind, fit_forced
-from simgen.radio.images.fits import Image
+from simgen.radio.images.fits import Image, read_image
 from simgen.radio.settings import Extraction
 from simgen.table import Array, Table
 
@@ -32,7 +34,7 @@ def covers(image: Image, ra: Array, dec: Array, radius: float | None) -> Array:
     return inside
 
 
-def search(image: Image, extraction: Extraction, threshold: float) -> dict[str, Array]:
+def search(extraction: Extraction, threshold: float, given: Image | Path) -> dict[str, Array]:
     """Find and fit the sources whose peaks are over `threshold` times the local rms.
 
     Returns
@@ -41,6 +43,7 @@ def search(image: Image, extraction: Extraction, threshold: float) -> dict[str, 
     `EPOCH`; and for `force`, the noise `maps` and all the `fits` in pixels, which include those
     outside the radius. Of an image that is blank or has no noise, only its `stokes`.
     """
+    image = _loaded(given)
     data, form = image.data, image.form
     if not 1e-4 < np.linalg.eigvalsh(form).mean() < 3:
         raise InputError(
@@ -99,12 +102,22 @@ def _rms_within(image: Image, maps: Array, radius: float | None) -> Array:
 
 
 def force(
-    image: Image, searched: dict[str, Array], ra: Array, dec: Array, extraction: Extraction
+    ra: Array, dec: Array, extraction: Extraction, task: tuple[Image | Path, Table, Array]
 ) -> Table:
-    """Fit fluxes at those positions that the image covers; `row` says which they are."""
-    row = np.flatnonzero(covers(image, ra, dec, extraction.radius))
+    """Fit the fluxes of the sources that an image covers but that were not found in it.
+
+    `task` is the image, what `search` gave for it, and the rows of the sources that it found.
+    In the result, `source` gives the rows of those that were fitted.
+    """
+    given, searched, seen = task
+    image, row = _loaded(given), np.delete(np.arange(len(ra)), seen)
+    row = row[covers(image, ra[row], dec[row], extraction.radius)]
     x, y = image.to_pixels(ra[row], dec[row])
     background, rms = interpolate(searched["maps"], image.data.shape, x, y)
     flux = fit_forced(image.data, x, y, background, searched["fits"], image.forms(x, y))
-    errors = _errors(image, np.column_stack([x, y]), rms)
-    return dict(zip(MEASURED, (ra[row], dec[row], flux, rms, errors), strict=True)) | {"row": row}
+    columns = ra[row], dec[row], flux, rms, _errors(image, np.column_stack([x, y]), rms)
+    return dict(zip(MEASURED, columns, strict=True)) | {"source": row}
+
+
+def _loaded(image: Image | Path) -> Image:
+    return image if isinstance(image, Image) else read_image(image)

@@ -23,9 +23,8 @@ from simgen.pipeline.detection import detect
 from simgen.pipeline.merging import merged
 from simgen.radio.extraction.epochs import in_bands, left_out, refuse_twins
 from simgen.radio.extraction.finder import EPOCH, MEASURED, force, search
-from simgen.radio.images.fits import Image, read_image
+from simgen.radio.images.fits import Image
 from simgen.radio.settings import Extraction
-from simgen.runtime.blocks import Block
 from simgen.runtime.inputs import expand, spares_inputs
 from simgen.runtime.output import PathLike, check_output
 from simgen.runtime.parallel import Workers
@@ -161,7 +160,7 @@ def follow(
     """
     steps = (f"searching {label}", f"forcing {label}") if run else ("", "")
     each = partial((run or Run(0)).map, workers=workers if run else Workers(jobs=1), processes=True)
-    searched = list(each(partial(_search, extraction, threshold), images, label=steps[0]))
+    searched = list(each(partial(search, extraction, threshold), images, label=steps[0]))
     names = [image.name if isinstance(image, Image) else str(image) for image in images]
     unused = left_out(searched, names)
     used = np.setdiff1d(np.arange(len(names)), [row for rows in unused.values() for row in rows])
@@ -179,7 +178,7 @@ def follow(
 
     seen = np.split(blind["source"], np.searchsorted(blind["epoch"], np.arange(1, len(images))))
     tasks = list(zip(images, searched, seen, strict=True))
-    forced = each(partial(_force, extraction, sources["ra"], sources["dec"]), tasks, label=steps[1])
+    forced = each(partial(force, sources["ra"], sources["dec"], extraction), tasks, label=steps[1])
     parts = [blind | {"seen": np.ones(len(blind["ra"]), bool)}]
     for epoch, fits in enumerate(forced):
         count = table.length(fits)
@@ -199,24 +198,6 @@ def follow(
     return LightCurves(
         sources=sources, epochs=epochs, measurements=rows, offsets=offsets_of(counts), meta=meta
     )
-
-
-def _loaded(image: Image | Path) -> Image:
-    return image if isinstance(image, Image) else read_image(image)
-
-
-def _search(extraction: Extraction, threshold: float, image: Image | Path) -> Block:
-    return search(_loaded(image), extraction, threshold)
-
-
-def _force(
-    extraction: Extraction, ra: Array, dec: Array, task: tuple[Image | Path, Block, Array]
-) -> Block:
-    image, searched, seen = task
-    missing = np.delete(np.arange(len(ra)), seen)
-    fits = force(_loaded(image), searched, ra[missing], dec[missing], extraction)
-    source = missing[fits.pop("row")]
-    return fits | {"source": source}
 
 
 def _sources(blind: Table, halo: Array) -> Table:

@@ -46,7 +46,8 @@ def with_pixels(imaging: Imaging, longest: float, field: float) -> Imaging:
 class Dirty:
     """The merged samples, weights and transform that make dirty images of some blocks.
 
-    `scale` is the pixel size in radians, and `variance` that of each merged sample.
+    `scale` is the pixel size in radians. `variance` is that of each merged sample, and `weight` its
+    imaging weight; those sum to 1.
     """
 
     def __init__(self, blocks: list[Samples], imaging: Imaging) -> None:
@@ -55,17 +56,10 @@ class Dirty:
         self.mergers = [Merger(block.rows, block.weight, imaging) for block in blocks]
         self.uvw = np.concatenate([merger.uvw for merger in self.mergers], axis=1)
         self.variance = 1 / np.concatenate([merger.weight for merger in self.mergers])
-        self._imaging = imaging
-
-    @cached_property
-    def weight(self) -> Array:
-        """The imaging weights, which sum to 1."""
-        return imaging_weights(self.uvw, 1 / self.variance, self._imaging).astype(np.float32)
-
-    @cached_property
-    def gridder(self) -> Gridder:
-        """The Fourier transform between the merged samples and the image."""
-        return Gridder(self.uvw, self.weight, self.size, self.scale)
+        if not len(self.variance):
+            raise InputError("the pixels are too coarse for every baseline; lower `scale`.")
+        self.weight = imaging_weights(self.uvw, 1 / self.variance, imaging).astype(np.float32)
+        self.gridder = Gridder(self.uvw, self.weight, self.size, self.scale)
 
     def finder(self, width: float, cuts: Sequence[float] = ()) -> Finder:
         """Give a `Finder` that searches these dirty images, for a beam `width` radians wide."""
@@ -124,8 +118,8 @@ class Imager(Dirty):
     ) -> None:
         super().__init__(blocks, imaging)
         self.too_long = sum(merger.too_long for merger in self.mergers)
-        if not len(self.variance):
-            raise InputError("the pixels are too coarse for every baseline; lower `scale`.")
+        self._imaging = imaging
+        self._corrects = bool(primary and (imaging.correct_beam or imaging.primary_beam))
         self.thermal_rms = float(np.sqrt(self.weight.astype(float) ** 2 @ self.variance))
         self.psf = self.gridder.to_image(self.weight)
         pixel = np.degrees(np.diag([-self.scale, self.scale]))
@@ -137,9 +131,10 @@ class Imager(Dirty):
             replace(block, weight=block.weight * merger.spread(factor))
             for block, merger, factor in zip(blocks, self.mergers, factors, strict=True)
         ]
-        self._search = (
-            _wider(blocks, imaging, reach) if imaging.fit and imaging.iterations else None
-        )
+        samples = sum(np.count_nonzero(block.weight) for block in self._weighted)
+        fits = imaging.iterations and not imaging.target_rms
+        self._most = min(imaging.fit, int(samples) // _SAMPLES_PER_SOURCE) if fits else 0
+        self._search = _wider(blocks, imaging, reach) if self._most else None
 
     def restore(self, data: list[Array], noise: float | None = None) -> Restored:
         """Make the restored image of `data`, an array for each block, expecting an rms `noise`."""
@@ -148,7 +143,7 @@ class Imager(Dirty):
         points, left, dirty = self._bright(fitter)
         cleaned = self._cleaned(left, dirty, noise)
         # In a crowded field, the sidelobes of sources that were not fitted bias those that were.
-        if 2 * len(points) > self._most(fitter):
+        if 2 * len(points) > self._most:
             alone = self._cleaned(fitter.blocks, self.image(fitter.blocks), noise)
             if robust_rms(alone.residual) < _QUIETER * robust_rms(cleaned.residual):
                 points, cleaned = points[:0], alone
@@ -163,10 +158,6 @@ class Imager(Dirty):
     def corrected(self, pixels: Array) -> Array:
         """Divide out the primary beam, if that is asked for, and blank where it is under 5%."""
         return pixels / self._response if self._corrects else pixels
-
-    @property
-    def _corrects(self) -> bool:
-        return bool(self._primary and (self._imaging.correct_beam or self._imaging.primary_beam))
 
     @cached_property
     def _response(self) -> Array:
@@ -188,16 +179,12 @@ class Imager(Dirty):
 
         return clean(dirty, residual_of, self.psf, self._imaging, noise)
 
-    def _most(self, fitter: PointFitter) -> int:
-        samples = sum(np.count_nonzero(block.weight) for block in fitter.blocks)
-        return min(self._imaging.fit, int(samples) // _SAMPLES_PER_SOURCE)
-
     def _bright(self, fitter: PointFitter) -> tuple[Points, list[Samples], Array]:
         points, width = fitter.flat(np.empty((0, 2)), np.empty(0)), np.radians(self.beam.minor)
-        most, imaging = self._most(fitter), self._imaging
-        if not (most and imaging.iterations) or imaging.target_rms:
+        if not self._most:
             return points, fitter.blocks, self.image(fitter.blocks)
-        wanted = Wanted(most, imaging.threshold or 0.0, width, partial(self._sharpness, fitter))
+        floor = self._imaging.threshold or 0.0
+        wanted = Wanted(self._most, floor, width, partial(self._sharpness, fitter))
         left = fitter.blocks
         if self._search:
             points, left, _ = find_points(fitter, points, left, self._search, wanted)
