@@ -159,7 +159,7 @@ def _objects(given: InputTable, rows: Table, quality: Array, radius: float) -> A
 
 
 def _observations(given: InputTable, mjd: Array, gap: int) -> Array:
-    """Number the times at which each field has any detection, in order."""
+    """Rank each row's time among its field's distinct times; leave `gap` between fields."""
     name = given.find("field")
     field = given.coded_ids(name).codes.astype(int) + 1 if name else np.zeros(len(mjd), int)
     times = np.unique(mjd, return_inverse=True)[1]

@@ -30,7 +30,7 @@ _FEWEST_IMAGES, _CORE_SIGMA = 5, 3.5
 
 
 def instrument_reach(level: Array, error: Array) -> Array:
-    """Give the greatest rms that an instrument plausibly gives a steady source."""
+    """Give hypot(3 x `error`, 5% of `level`): the most that a steady source plausibly scatters."""
     return np.sqrt((MOST_ERROR_SCALE * error) ** 2 + (MOST_FLOOR * level) ** 2)
 
 
@@ -138,9 +138,10 @@ class Calibration:
         return solved & varies & ~vanished, vanished
 
     def _follow(self, good: Array) -> Array:
-        """Mark the fields whose references follow one pattern, each with its own amplitude.
+        """Mark the images of fields whose references follow one pattern, with unlike amplitudes.
 
-        What the gains leave of them then follows the gains, in the `good` images.
+        Over the `good` images, the median reference's residuals then have r^2 - 1 / n above
+        `_FOLLOWS` with the gains, and those have an rms above `_LEAST_PATTERN`.
         """
         points = table.take(self._references, good[self._references["epoch"]])
         first, run = np.unique(points["run"], return_index=True, return_inverse=True)[1:]
@@ -159,7 +160,10 @@ def _means(values: Array, group: Array, groups: int = 0) -> Array:
 
 
 def _noise_and_beams(curves: LightCurves) -> Table:
-    """Give each image's rms, how unusual that is, and the ellipticity of its beam."""
+    """Give each image's `rms`, `rms_sigma`, and `ellipticity`, which is beam major / minor.
+
+    `rms_sigma` is the `_deviates` of log10(rms x sqrt(exposure)) among the images of its band.
+    """
     epochs, rms = curves.epochs, image_rms(curves)
     # Within a band, the theoretical noise differs only by the root of the exposure.
     exposure = epochs.get("exposure", np.zeros(1))

@@ -86,7 +86,11 @@ class Runs:
 
 
 def _period(runs: Runs) -> Table:
-    """Find each run's best sinusoid, down to `_MIN_PERIOD` days or to twice its mean gap."""
+    """Find each run's best sinusoid, down to `_MIN_PERIOD` days or its mean gap if less.
+
+    Give its period, the chance that noise has such a peak, that as one-sided sigma, its power, and
+    its amplitude over the mean flux.
+    """
     mjd, offsets, points = runs.mjd, runs.usable[2], runs.plain["points"]
     span = per_run(np.maximum, mjd, offsets) - per_run(np.minimum, mjd, offsets)
     best = best_periods(mjd, *runs.usable, np.maximum(span / _MIN_PERIOD, points))
