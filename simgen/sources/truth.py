@@ -133,7 +133,7 @@ class Truth(Tabular):
 
 
 def example_rows(sources: Table) -> Array:
-    """Pick, for each family, the source nearest in flux to the paper's example."""
+    """Give each family's row of least hypot(dpeak, 4 dquiescent) from `_PAPER_EXAMPLE`."""
     peak, quiescent = _PAPER_EXAMPLE
     distance = np.hypot(sources["peak"] - peak, 4 * (sources["quiescent"] - quiescent))
     _, code = table.factorise(sources["family"])

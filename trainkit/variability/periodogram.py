@@ -73,7 +73,10 @@ def highest_peaks(
 
 
 def _within_reach(time: Array, offsets: Array, cycles: Array) -> Array:
-    """Limit the cycles: for a run on an even grid, to those at its Nyquist frequency."""
+    """Cap the cycles at `_MOST_CYCLES`, and for a run on an even grid at span / (2 x its gap).
+
+    It is on a grid if every time lies within 3% of a gap of a multiple of the median gap.
+    """
     first, gap = per_run(np.minimum, time, offsets), median_gaps(time, offsets)
     place = (time - first.repeat(np.diff(offsets))) / gap.repeat(np.diff(offsets))
     uneven = per_run(np.maximum, np.abs(place - np.rint(place)), offsets) > 0.03
@@ -108,7 +111,10 @@ def _spectra(
 
 
 def false_alarm(power: Array, points: Array, trials: Array) -> Array:
-    """Give ln of the chance that white noise has so good a peak; above 0 if that is expected."""
+    """Give ln of the number of peaks as high that white noise is expected to have.
+
+    That is `trials` x p x sqrt(1 - ln p), where p = (1 - `power`)^((`points` - 3) / 2).
+    """
     neg_log_p = -(points - 3) / 2 * np.log1p(-np.minimum(power, 1 - 1e-12))
     # A peak's height is found between the independent frequencies too (Baluev 2008).
     return np.log(trials) + np.log1p(np.maximum(neg_log_p, 0)) / 2 - neg_log_p
