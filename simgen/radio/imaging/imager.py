@@ -161,7 +161,7 @@ class Imager(Dirty):
 
     @cached_property
     def _response(self) -> Array:
-        """The primary beam at each pixel, averaged over the band as the image averages it."""
+        """Each pixel's primary beam, weighted over the band; NaN below `_FAINTEST_BEAM`."""
         assert self._primary
         band, offsets = PointFitter(self._weighted), (np.arange(self.size) - self.size // 2) ** 2
         squares = np.linspace(0, 2 * offsets[0], 2048)
