@@ -175,11 +175,11 @@ class SoftLog(TransformerMixin, BaseEstimator):
     """arcsinh(x / scale): a logarithm for features that span decades, which also takes x <= 0."""
 
     def fit(self, X: Array, y: Any = None) -> Self:
-        """Set each feature's scale near its smallest sizes."""
+        """Set each feature's scale to the 2nd percentile of its non-zero |x|, or else to 1."""
         sizes = [np.abs(column[np.abs(column) > 0]) for column in X.T]
         self.scale_ = np.array([np.quantile(size, 0.02) if len(size) else 1.0 for size in sizes])
         return self
 
     def transform(self, X: Array) -> Array:
-        """Apply the logarithm."""
+        """Give arcsinh(x / scale)."""
         return np.arcsinh(X / self.scale_)

@@ -140,7 +140,11 @@ def _spread(
     room: Array,
     grid: Array,
 ) -> None:
-    """Fill each piece's complex grid. Piece p is shifted down by (2 p + 1) `half` bins."""
+    """Add each point's (flux - weighted mean) / error^2 to the two grid cells about its time.
+
+    The shares are linear, and values are scaled by the run's first error. Each piece has its own
+    complex grid, and piece p is shifted down by (2 p + 1) `half` bins.
+    """
     pieces, cells = grid.shape[1], grid.shape[2] // 2
     place, real, imaginary, cos, sin = room[0], room[1], room[2], room[3], room[4]
     for row, run in enumerate(runs):
@@ -168,7 +172,7 @@ def _spread(
 
 @loop
 def _gather(transforms: Array, gain: Array, power: Array) -> None:
-    """Put the pieces' power end to end, each from its negative frequencies to its positive ones."""
+    """Fill `power` with each piece's |transform|^2 x `gain`, end to end in rising frequency."""
     half = len(gain) // 2
     for row in range(len(transforms)):
         for piece in range(transforms.shape[1]):
@@ -298,7 +302,7 @@ def _sinusoid(
 
 @vector_loop
 def cos_and_sin(turns: float) -> tuple[float, float]:
-    """Give both to 1e-5, from series for half of the angle: the library's don't vectorise."""
+    """Give cos and sin of 2 pi `turns` to 1e-5, by series: the library's don't vectorise."""
     x = np.pi * (turns - np.rint(turns))
     q = x * x
     half_sin = x * (1 - q * (1 / 6 - q * (1 / 120 - q * (1 / 5040 - q / 362880))))
