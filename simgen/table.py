@@ -92,6 +92,13 @@ def factorise(column: Array) -> tuple[Array, Array]:
     return values, values.searchsorted(firsts).repeat(bounds[1:] - bounds[:-1])
 
 
+def rows_by(column: Array) -> dict[Any, Array]:
+    """List the rows that have each distinct value, in the values' sorted order."""
+    values, code = factorise(column)
+    rows = np.split(np.argsort(code, kind="stable"), np.cumsum(np.bincount(code)))
+    return dict(zip(values.tolist(), rows[:-1], strict=True))
+
+
 def rows_with(keys: Array, wanted: Array) -> Array:
     """Give the first row that has each wanted key, or -1."""
     import pandas as pd

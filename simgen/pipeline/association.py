@@ -111,8 +111,7 @@ def associate(ra: Array, dec: Array, epoch: Array, radius: float) -> Array:
     vectors = unit_vectors(ra, dec)
     source = np.empty(len(epoch), np.int64)
     sums = np.empty((0, 3))
-    order = np.argsort(epoch, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(epoch[order])) + 1):
+    for rows in table.rows_by(epoch).values():
         found = _match(vectors[rows], sums / np.linalg.norm(sums, axis=1, keepdims=True), radius)
         new = np.flatnonzero(found < 0)
         found[new] = len(sums) + np.arange(len(new))

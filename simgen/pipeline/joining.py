@@ -104,8 +104,12 @@ def join(catalogues: Sequence[LightCurves]) -> LightCurves:
     order, counts = np.delete(order, again), counts - np.bincount(repeats, minlength=len(counts))
     first, units = catalogues[0], {curves.meta.get("flux_unit") for curves in catalogues}
     unit = {"flux_unit": units.pop()} if len(units) == 1 else {}
+    merged = table.take(sources, firsts)
+    if "ra" in sources:  # Weighted by the measurements in each catalogue.
+        places, weight = (sources["ra"], sources["dec"]), np.maximum(counts, 1e-9)
+        merged["ra"], merged["dec"] = association.mean_positions(*places, source, weight)
     return LightCurves(
-        sources=_merged(sources, firsts, source, counts),
+        sources=merged,
         epochs=table.take(epochs, images),
         measurements=table.take(measured, order),
         offsets=offsets_of(np.bincount(owner[order], minlength=len(firsts))),
@@ -293,12 +297,3 @@ def _distinct(*columns: Array) -> tuple[Array, Array]:
     frame = pd.DataFrame(dict(enumerate(columns)))
     number = frame.groupby(list(frame)).ngroup().to_numpy()
     return np.unique(number, return_index=True)[1], number
-
-
-def _merged(sources: Table, firsts: Array, source: Array, counts: Array) -> Table:
-    """Give each source its mean position, weighted by its measurements in each catalogue."""
-    merged = table.take(sources, firsts)
-    if "ra" in sources:
-        places, weight = (sources["ra"], sources["dec"]), np.maximum(counts, 1e-9)
-        merged["ra"], merged["dec"] = association.mean_positions(*places, source, weight)
-    return merged

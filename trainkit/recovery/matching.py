@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from simgen import table
 from simgen.core.errors import InputError
@@ -14,10 +15,9 @@ from simgen.table import Array, Table, rows_with
 from trainkit.recovery import pipeline_tables as tables
 from trainkit.recovery.accuracy import measure_accuracy
 from trainkit.recovery.pipeline_tables import DEC, IMAGE, RA, Images
-from trainkit.recovery.recorded import true_snr
 from trainkit.recovery.results import STRANGERS, Accuracy, Definitions, Spurious
 from trainkit.recovery.settings import Matching
-from trainkit.recovery.tally import Tally
+from trainkit.recovery.tally import Tally, true_snr
 
 _IDS = ("source_id", "id", "name", "src_id")
 _TRUTH_IDS = ("truth_id", "injection_id")
@@ -187,8 +187,6 @@ def _by_id(
 
 def _by_position(known: InputTable, true: Table, found: Table, radius: float) -> Array:
     """Give the row of the injected source nearest to each detection, within `radius`."""
-    from scipy.spatial import KDTree
-
     # Images and simulated fields can share one patch of sky, so each is moved far from the others.
     injected, seen = (np.c_[unit_vectors(t["ra"], t["dec"]), 4 * t["place"]] for t in (true, found))
     for row in np.flatnonzero(np.isnan(injected).any(axis=1))[:1]:

@@ -92,9 +92,9 @@ def shared_out(total: int, weights: Array) -> list[int]:
 def fields_of(survey: Survey, area: float | None) -> tuple[list[Watched], list[Table]]:
     """Split a survey by the `field` of its table of epochs; describe each, and give its images."""
     images = epoch_table(survey, with_field=True)
-    names, code = table.factorise(images.pop("field", np.full(table.length(images), "")))
-    rows = np.split(np.argsort(code, kind="stable"), np.cumsum(np.bincount(code))[:-1])
-    parts, areas = [table.take(images, own) for own in rows], stated_areas(survey, area, names)
+    rows = table.rows_by(images.pop("field", np.full(table.length(images), "")))
+    parts = [table.take(images, own) for own in rows.values()]
+    areas = stated_areas(survey, area, np.array([*rows]))
     fields = [
         Watched(
             name=name,
@@ -103,7 +103,7 @@ def fields_of(survey: Survey, area: float | None) -> tuple[list[Watched], list[T
             rms=float(np.median(own["rms"])),
             area=areas.get(name),
         )
-        for name, own in zip(names.tolist(), parts, strict=True)
+        for name, own in zip(rows, parts, strict=True)
     ]
     return fields, parts
 

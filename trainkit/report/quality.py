@@ -31,13 +31,24 @@ def quality_section(assessed: EpochQuality) -> Section:
 
 def write_quality_page(path: Path, assessed: EpochQuality, provenance: Mapping[str, Any]) -> None:
     """Write a page on the epochs alone."""
-    counts = assessed.summary()
+    epochs, counts, sections = assessed.epochs, assessed.summary(), []
+    if np.isfinite(epochs["gain"]).any():
+        caption = (
+            "The flux of each field's bright sources over their usual flux. Near 0 they have "
+            "vanished. Epochs beyond the dashed lines are rejected, as are those in which the "
+            "sources disagree with each other. Of many fields, the twelve worst are shown."
+        )
+        sections.append(Section("Gains", [picture(assessed.plot(), caption)]))
+    if epochs["rejected"].any():
+        sections.append(Section("Rejected epochs", [_rejected(epochs)]))
+    if np.isfinite(epochs["rms_sigma"]).any():
+        sections.append(Section("Noise and beams", [_images(assessed)]))
     reasons = ", ".join(f"{reason}: {count}" for reason, count in counts["reasons"].items())
     write_page(
         path,
         "Epoch quality",
         quality_answer(assessed),
-        _sections(assessed),
+        sections,
         headline=[
             ("Rejected", f"{counts['rejected']:,}", reasons),
             ("Corrected", f"{counts['corrected']:,}", "divided by their gain"),
@@ -45,26 +56,6 @@ def write_quality_page(path: Path, assessed: EpochQuality, provenance: Mapping[s
         ],
         warnings=assessed.notes,
         provenance=provenance,
-    )
-
-
-def _sections(assessed: EpochQuality) -> list[Section]:
-    epochs, sections = assessed.epochs, []
-    if np.isfinite(epochs["gain"]).any():
-        sections.append(Section("Gains", [_gains(assessed)]))
-    if epochs["rejected"].any():
-        sections.append(Section("Rejected epochs", [_rejected(epochs)]))
-    if np.isfinite(epochs["rms_sigma"]).any():
-        sections.append(Section("Noise and beams", [_images(assessed)]))
-    return sections
-
-
-def _gains(assessed: EpochQuality) -> Picture:
-    return picture(
-        assessed.plot(),
-        "The flux of each field's bright sources over their usual flux. Near 0 they have "
-        "vanished. Epochs beyond the dashed lines are rejected, as are those in which the "
-        "sources disagree with each other. Of many fields, the twelve worst are shown.",
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from simgen import table
 from simgen.core.lightcurves import BLIND, LightCurves, offsets_of
@@ -66,27 +67,32 @@ class _Curves:
         self.points += len(points)
         return list(zip(*(column.tolist() for column in places), strict=True))
 
+    def add_gains(self, images: Table) -> tuple[float, ...]:
+        """Pack the gains of a field's images as one more curve."""
+        values = dict(zip(_VALUES, 2 * [images["gain"]] + 2 * [images["gain_err"]], strict=True))
+        return self.add(images | values, np.array([0, table.length(images)]))[0]
+
 
 def page_data(found: Found, classes: Table) -> tuple[dict[str, Any], str]:
     """Give the page's JSON, and the points of its curves in base 64.
 
     Candidates with no verdict get the room for curves first, in order of rank.
     """
-    ranked, curves = found.ranked | _changes(found), _Curves()
+    ranked, curves = found.ranked, _Curves()
     chosen = np.isin(ranked["status"], LISTED)
     rows, verdicts = np.flatnonzero(chosen), ranked.get("vetted", np.full(len(chosen), ""))
     carried = np.flatnonzero(~chosen & (verdicts != ""))
     naming, named = [name for name in _NAMING if name in ranked], _given_classes(found)
     classes = {"class_period" if name == "period" else name: c for name, c in classes.items()}
+    changes = {n: c for n, c in (found.changes or {}).items() if n in (*naming, "change", "reason")}
     keys: dict[int, str] = {}
     for own, some in found.curves(rows):
         keys.update(zip(own.tolist(), _fingerprints(some), strict=True))
     wanted = rows[np.argsort(verdicts[rows] != "", kind="stable")]
     drawn = wanted[offsets_of(ranked["length"][wanted])[:-1] < MOST_POINTS]
-    fields, images = (
-        ranked.get("field", ranked["patch"])[drawn].astype(str).tolist(),
-        _images(found),
-    )
+    fields = ranked.get("field", ranked["patch"])[drawn].astype(str).tolist()
+    epochs = found.epochs.epochs if found.epochs else {}
+    images = table.rows_by(epochs["field"].astype(str)) if epochs else {}
     near, known = np.column_stack(_neighbours(ranked, drawn)).tolist(), {-1, *drawn.tolist()}
     beside, gain_of, gains, room = {}, {}, {}, 1.2 * MOST_POINTS - ranked["length"][drawn].sum()
     for row, field, others in zip(drawn.tolist(), fields, near, strict=True):
@@ -96,7 +102,7 @@ def page_data(found: Found, classes: Table) -> tuple[dict[str, Any], str]:
         room -= ranked["length"][[*{*others} - known]].sum()
         known.update(others)
         if field in images and field not in gains:
-            gains[field] = curves.add(*_gain(found, images[field]))[0]
+            gains[field] = curves.add_gains(table.take(epochs, images[field]))
         gain_of[row] = gains.get(field)
     packed: dict[int, tuple[float, ...]] = {}
     for own, some in found.curves(np.array(sorted(known - {-1}), int)):
@@ -105,7 +111,8 @@ def page_data(found: Found, classes: Table) -> tuple[dict[str, Any], str]:
     shown = rest[thinned(len(rest), MOST_ON_MAPS)]
     others = np.setdiff1d(np.array(list(packed), int), rows)
     data = {
-        "candidates": _columns(ranked, rows, [*found.candidates, "change", "reason"])
+        "candidates": _columns(ranked, rows, [*found.candidates])
+        | _joined(ranked, rows, changes)
         | _joined(ranked, rows, classes)
         | _joined(ranked, rows, named)
         | {"key": [keys[row] for row in rows.tolist()]}
@@ -133,8 +140,6 @@ def _neighbours(ranked: Table, rows: Array) -> tuple[Array, Array]:
     The steady one is, of those nearby that are as well sampled and have eta < 2, the closest in
     signal to noise. Where there is none, its row is -1. With no positions, none is the nearest.
     """
-    from scipy.spatial import KDTree
-
     snr = np.log(np.fmax(ranked["median_snr"], 1).clip(max=1e9))
     blank = np.full(len(snr), np.nan)
     where = unit_vectors(ranked.get("ra", blank), ranked.get("dec", blank))
@@ -155,16 +160,6 @@ def _neighbours(ranked: Table, rows: Array) -> tuple[Array, Array]:
     best = np.where(alike, mismatch, np.inf).argmin(axis=1)
     steady = np.where(alike.any(axis=1), near[np.arange(len(rows)), best], -1)
     return np.where(placed[rows, None], near[:, :_NEAREST], -1), steady
-
-
-def _changes(found: Found) -> Table:
-    """After an update, give each source its `change` and the `reason`, if it has one."""
-    if (changes := found.changes) is None:
-        return {}
-    row = np.full(table.length(found.ranked), -1)
-    row[changes["rank"] - 1] = np.arange(table.length(changes))
-    # As objects, since text of one width would take 400 bytes for every source.
-    return {n: np.append(changes[n], "").astype(object)[row] for n in ("change", "reason")}
 
 
 def _given_classes(found: Found) -> Table:
@@ -202,22 +197,6 @@ def _fingerprints(curves: LightCurves) -> list[str]:
     named = zip(sources["source_id"], fields, rows["mjd"][first], rows["flux"][first], strict=True)
     texts = ("{}|{}|{:.4f}|{:.5e}".format(*one) for one in named)
     return [hashlib.blake2b(text.encode(), digest_size=8).hexdigest() for text in texts]
-
-
-def _images(found: Found) -> dict[str, Array]:
-    """List the rows of each field in the table of epochs."""
-    if found.epochs is None:
-        return {}
-    names, codes = table.factorise(found.epochs.epochs["field"].astype(str))
-    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
-    return dict(zip(names.tolist(), rows, strict=False))
-
-
-def _gain(found: Found, rows: Array) -> tuple[Table, Array]:
-    assert found.epochs is not None
-    images = table.take(found.epochs.epochs, rows)
-    values = dict(zip(_VALUES, 2 * [images["gain"]] + 2 * [images["gain_err"]], strict=True))
-    return images | values, np.array([0, len(rows)])
 
 
 def _typical(values: Array, offsets: Array, otherwise: float) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg, special
+from scipy.spatial import KDTree
 
 from simgen import table
 from simgen.pipeline.association import unit_vectors
@@ -135,8 +136,6 @@ def _penalty(sources: Table, field: Array, artefacts: Array) -> Callable[[Array]
     sidelobe or an alias makes many artefacts, whereas a real variable says nothing of its
     neighbours. So this only ever lowers a source.
     """
-    from scipy.spatial import KDTree
-
     blank, reach = np.full(len(field), np.nan), np.full(len(artefacts), np.nan)
     where = unit_vectors(sources.get("ra", blank), sources.get("dec", blank))
     placed, time, period = np.isfinite(where[:, 0]), sources["event_mjd"], sources["period"]

@@ -1,6 +1,7 @@
 """What a user says of a search's sources: their verdicts, and which are known already."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from simgen.core.errors import InputError
 from simgen.io.tables.reading import TableLike, read_table
@@ -89,8 +90,6 @@ def known_sources(catalogue: TableLike, sources: Table, radius: float) -> Table:
     -------
     `known`, the counterpart's name or else its row, and `known_separation` in arcseconds.
     """
-    from scipy.spatial import KDTree
-
     given = read_table(catalogue)
     listed = positions(given)
     if not np.isfinite(sources.get("ra", np.nan)).any():

@@ -84,15 +84,6 @@ class Searcher:
         """Prepare a corrected batch, or with its `survey`, other curves on the same images."""
         return replace(self.noise.series(curves, self.settings), learnt=self.learnt, real=survey)
 
-    def judge(self, curves: LightCurves, survey: Series) -> Table:
-        """Judge curves on the corrected images of one batch, such as injections into it.
-
-        Each gets the `status`, `q_value`, `flags` and other columns that it would have as one
-        more source of the survey. No other field is asked to confirm it.
-        """
-        tested = self.test(self.measure(self.series(curves, survey)))
-        return tested | self.verdicts(tested)
-
     def measure(self, series: Series) -> Table:
         """Run the tests and the flags on each source."""
         self.require(self.own)

@@ -22,10 +22,9 @@ from trainkit.catalogues import name_of
 from trainkit.recovery import results
 from trainkit.recovery.baseline import check_definitions, compare, read_result, visible_loss
 from trainkit.recovery.detectors import judge_of, of_the_class
-from trainkit.recovery.recorded import Recorded, recorded_rms, tally_curves, typical_rms
 from trainkit.recovery.settings import RENAMED, USED, Check, CompletenessRecipe
 from trainkit.recovery.simulated import Simulation
-from trainkit.recovery.tally import Tally
+from trainkit.recovery.tally import Recorded, Tally, recorded_rms, tally_curves, typical_rms
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

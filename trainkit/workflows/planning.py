@@ -13,7 +13,7 @@ from simgen.core.errors import InputError
 from simgen.core.lightcurves import NOT_NEW, LightCurves
 from simgen.core.results import Rows
 from simgen.core.seeds import resolve_seed
-from simgen.core.settings import Component, Mix, Population, Survey
+from simgen.core.settings import Component, Mix, Population
 from simgen.io.recipe import built_in
 from simgen.observe.injection import plan_injection
 from simgen.runtime.inputs import spares_inputs
@@ -180,15 +180,12 @@ def _at_cadences(surveys: dict[str, Observing], settings: Planning) -> dict[str,
                 jitter=min(survey.jitter, cadence),
             )
             if survey.visits != ():  # Each filter keeps its share of the epochs.
-                before, after = (_epochs_in_season(one) for one in (survey, other))
+                in_season = (epoch_table(replace(one, visits=())) for one in (survey, other))
+                before, after = (len(np.unique(images["mjd"])) for images in in_season)
                 visits = np.maximum(np.rint(np.multiply(survey.visits, after / before)), 1)
                 other = replace(other, visits=visits)  # type: ignore[arg-type]
             tried[f"{name} every {cadence:g} d"] = replace(observing, survey=other)
     return tried
-
-
-def _epochs_in_season(survey: Survey) -> int:
-    return len(np.unique(epoch_table(replace(survey, visits=()))["mjd"]))
 
 
 def _trial(

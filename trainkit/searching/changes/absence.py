@@ -9,16 +9,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import special
+from scipy.spatial import KDTree
 
 from simgen.core.compiled import loop
 from simgen.core.lightcurves import rows_of
 from simgen.core.medians import group_medians, medians
 from simgen.pipeline.images import measured_runs, pointing_of
-from simgen.table import Array, Table
+from simgen.table import Array, Table, rows_by
 from trainkit.searching.changes.shapes import CLEAR, HINT, sigma_of
 from trainkit.searching.instrument.noise import USUAL_THRESHOLD
 from trainkit.searching.instrument.nulls import gaussian
-from trainkit.searching.instrument.series import Series, rows_by
+from trainkit.searching.instrument.series import Series
 
 _MISSED, _SEEN, _UNKNOWN = 0, 1, 2
 _FAINTER, _NEIGHBOURS = 64, 8
@@ -152,8 +153,6 @@ def _brightness(series: Series) -> Array:
 
 def _pointings(series: Series, asked: Array | bool) -> Iterator[tuple[Array, slice, Array, Array]]:
     """Yield each pointing's `asked` runs and its images; each pair's state and chance of a miss."""
-    from scipy.spatial import KDTree
-
     survey, bounds = series.survey, series.curves.pointings()
     ours, theirs = series.once(_runs), survey.once(_runs)
     members = rows_by(np.where(asked, ours["pointing"], -1))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from simgen.pipeline.association import unit_vectors
 from simgen.table import Array, Table
@@ -93,8 +94,6 @@ class Flag:
 
 def _nearest(series: Series) -> Array:
     """Give minus the degrees to the nearest source that is no mere speck, and to a bright one."""
-    from scipy.spatial import KDTree
-
     ours, theirs = series.sources, series.survey.sources
     if "ra" not in ours:
         return np.full((2, len(series.curves)), np.nan)

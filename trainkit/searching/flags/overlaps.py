@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from simgen import table
 from simgen.core.medians import medians
@@ -18,8 +19,6 @@ _FEWEST_PAIRS = 5
 
 def overlapping(sources: Table) -> tuple[Array, Array]:
     """List, both ways round, the rows that lie at one place in different fields or catalogues."""
-    from scipy.spatial import KDTree
-
     names = [sources[name] for name in ("input", "field") if name in sources]
     if "ra" not in sources or not names or not np.ptp(field := table.group_keys(*names)):
         return np.zeros(0, int), np.zeros(0, int)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from simgen import table
 from simgen.core.lightcurves import LightCurves
@@ -33,7 +34,7 @@ def find_patches(sources: Table, counts: Array) -> tuple[Array, Array]:
     where -= centres(where, patch)
     offset = np.degrees(np.linalg.norm(where, axis=1)).astype(np.float32)
     where, count = np.nan_to_num(where), patch.max() + 1
-    waiting = np.split(np.argsort(patch, kind="stable"), np.cumsum(np.bincount(patch))[:-1])
+    waiting = [*table.rows_by(patch).values()]
     while waiting:
         rows = waiting.pop()
         if len(rows) > (most if counts[rows].sum() <= _PATCH_ROWS else _FEWEST_TO_HALVE):
@@ -90,8 +91,6 @@ def on_images(curves: LightCurves) -> LightCurves:
 
 
 def _clumps(ra: Array, dec: Array, where: Array) -> Array:
-    from scipy.spatial import KDTree
-
     known = np.flatnonzero(np.isfinite(where).all(axis=1))
     distinct = np.unique(where[known].round(5), axis=0)  # Twins would make the spacing seem nil.
     if len(distinct) < 2 * _FEWEST_IN_A_CLUMP:

@@ -13,7 +13,7 @@ from simgen.core.errors import InputError
 from simgen.core.lightcurves import LightCurves
 from simgen.pipeline.association import unit_vectors
 from simgen.pipeline.images import pointing_of
-from simgen.table import Array, Table
+from simgen.table import Array, Table, rows_by
 from trainkit.searching.settings import Search
 
 Value = TypeVar("Value")
@@ -141,10 +141,3 @@ class Series:
 def beyond_chance(count: Array, expected: Array) -> Array:
     """Mark the counts that a Poisson distribution gives less than once in a thousand times."""
     return (count >= FEWEST_IN_COMPANY) & (special.gammainc(np.maximum(count, 1), expected) < _RARE)
-
-
-def rows_by(group: Array) -> dict[int, Array]:
-    """List the rows that have each value of `group`."""
-    order = np.argsort(group, kind="stable")
-    names, starts = np.unique(group[order], return_index=True)
-    return dict(zip(names.tolist(), np.split(order, starts[1:]), strict=True))

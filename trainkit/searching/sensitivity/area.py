@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import Delaunay, KDTree, QhullError
 
 from simgen import table
 from simgen.core.medians import medians
@@ -72,14 +73,12 @@ def share_out(sources: pd.DataFrame, stated: dict[str, float]) -> tuple[Array, l
 
 def _outlined(sources: pd.DataFrame) -> tuple[Array, Array, float]:
     """Give each source's deg^2, how many patches then cover it, and the total area's error."""
-    from scipy.spatial import KDTree
-
     area, shared, variance = np.zeros(len(sources)), np.ones(len(sources)), 0.0
     where = unit_vectors(sources["ra"].to_numpy(), sources["dec"].to_numpy())
     placed = np.flatnonzero(np.isfinite(where).all(axis=1))
     tree = KDTree(where[placed])
     patch, start, end = (sources[name].to_numpy() for name in ("patch", "start", "end"))
-    for members in pd.Series(placed).groupby(patch[placed]).indices.values():
+    for members in table.rows_by(patch[placed]).values():
         rows = placed[members]
         points, twin = np.unique(where[rows], axis=0, return_inverse=True)
         if (outline := _outline(points)) is None:
@@ -103,8 +102,6 @@ def _outline(points: Array) -> tuple[Array, float, Callable[[Array], Array]] | N
     smaller, less a segment of L^3 / 12r along each outer side. A further source falls outside it as
     often as one lies on it, so with h of n on it the field is (n + 1) / (n - h + 1) times as large.
     """
-    from scipy.spatial import Delaunay, KDTree, QhullError
-
     neighbours = min(_NEIGHBOURS, len(points) - 1)
     apart = KDTree(points).query(points, [neighbours + 1])[0][:, 0]
     kept = np.flatnonzero(apart <= _STRAY * np.median(apart))

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from simgen import table
 from simgen.core.lightcurves import LightCurves
@@ -111,8 +112,6 @@ class SearchedBatch:
         That is a compact one, well above the threshold but not so bright that its own flux sets
         its errors; or where those are too few, any host.
         """
-        from scipy.spatial import KDTree
-
         hosts, sources = self.hosts.curves, self.curves.sources
         measured, patch = hosts.measurements, hosts.sources["field"]
         snr = medians(measured["level"] / measured["noise"], hosts.offsets)
@@ -183,6 +182,8 @@ def is_steady(ranked: Table) -> Array:
 
 
 def _by_search(searcher: Searcher, survey: Series, curves: LightCurves) -> Table:
-    judged = searcher.judge(curves, survey)
+    """Judge injections as further sources of the survey, which no other field confirms."""
+    judged = searcher.test(searcher.measure(searcher.series(curves, survey)))
+    judged |= searcher.verdicts(judged)
     chosen, suspect = (judged["status"] == name for name in ("candidate", "suspect"))
     return listed(judged) | {"snr": judged["snr"], "selected": chosen, "changed": chosen | suspect}
