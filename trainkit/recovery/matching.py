@@ -158,7 +158,7 @@ def _one_each(true: Table, found: Table, matched: Array, by_image: bool) -> Arra
 def _by_id(
     known: InputTable, found: InputTable, column: str | None, images: Images | None, place: Any
 ) -> Array:
-    """Give each detection's row in the truth table."""
+    """Give each detection the truth's row of its ID and image; else `_STRANGER`, or `_BLANK`."""
     fix = "give `radius` to match by position"
     name = known.require("the source's ID", *_TRUTH_IDS, *_IDS, fix=fix)
     theirs = found.require("the ID", *([column] if column else [*_TRUTH_IDS, name, *_IDS]), fix=fix)
@@ -186,7 +186,10 @@ def _by_id(
 
 
 def _by_position(known: InputTable, true: Table, found: Table, radius: float) -> Array:
-    """Give the row of the injected source nearest to each detection, within `radius`."""
+    """Give each detection the row of the nearest injected source of its own image or field.
+
+    It is `_STRANGER` if none lies within `radius` arcsec, and `_BLANK` if it has no position.
+    """
     # Images and simulated fields can share one patch of sky, so each is moved far from the others.
     injected, seen = (np.c_[unit_vectors(t["ra"], t["dec"]), 4 * t["place"]] for t in (true, found))
     for row in np.flatnonzero(np.isnan(injected).any(axis=1))[:1]:

@@ -264,7 +264,7 @@ def _train(
 
 
 def _located(recipe: Any, data: Path) -> Any:
-    """Give a recipe with each file that it names found in `data`."""
+    """Give a recipe with its files found in `data`, and optical noise if its survey has depths."""
     recipe = located(recipe, data)
     files: dict[str, Any] = {key: [] for key in vars(recipe) if key.endswith("_files")}
     for key, found in files.items():

@@ -161,7 +161,10 @@ def list_images(
     columns: Iterable[str] = (),
     report: ReadReport | None = None,
 ) -> Rows:
-    """Read a pipeline's or a user's table of images. `flux_unit` is that of unlabelled noise."""
+    """Read a table of images into our columns, with `time` as MJD and `exposure` in seconds.
+
+    An `end` gives the exposure if that is missing. `flux_unit` is that of unlabelled noise.
+    """
     layout = with_columns(_image_layout(table, flux_unit), table, columns)
     if len(table.names) == 1 and not layout.find(table):
         layout = replace(layout, columns={"time": [*table.names]})
