@@ -51,10 +51,10 @@ def pixels(difference: Array) -> Table:
 
 
 def morphology(images: Mapping[str, Array]) -> Table:
-    """Describe stamps, given for each channel with axes (stamp, y, x) and NaN where masked.
+    """Give stamps' `_shape`, `_profile` and `_surroundings`, in units of each one's own noise.
 
-    The features that are named `difference_...` need that image alone. The others are added if
-    there are also a `science` and a `template` image.
+    Those are named `difference_...`; `_context` is added if there are a `science` and a `template`
+    image too. Images have axes (stamp, y, x), and are NaN where masked.
     """
     scaled, noise = measures.standardise(np.ascontiguousarray(images["difference"]))
     fit = measures.fit_gaussians(scaled)

@@ -118,7 +118,10 @@ def stands_alone(part: InputTable, reading: Reading) -> bool:
 
 
 def from_files(folder: Path, paths: list[Path], reading: Reading) -> Export:
-    """Read a file for each source, or a file for each image."""
+    """Stack the measurements of many files, each of which holds a source or an image.
+
+    If `epoch_table` names any of the files, each is that image, and the others are left out.
+    """
     report, one_for_each_image = ReadReport(), False
     if not paths:
         raise InputError(f"{folder} holds no tables; supply a catalogue or a folder of them.")
