@@ -111,7 +111,11 @@ def shared_gaps(series: Series) -> Array:
 
 
 def _lifted(series: Series, end: int) -> Array:
-    """Give -ln of the chance that noise lifted a source from the threshold, at one end."""
+    """Give -ln of the chance that noise lifted a source from the threshold, at one end.
+
+    That is the sum of -ln 2p over the `_NEAREST_POINTS` there, where p is the chance that the
+    survey's noise exceeds the point's S/N less the threshold.
+    """
     runs, (width, freedom) = series.once(_runs), series.tails
     offsets, found = runs["offsets"], np.zeros(len(runs["source"]))
     for step in range(_NEAREST_POINTS):
@@ -146,7 +150,7 @@ def _depth(series: Series) -> Array:
 
 
 def _brightness(series: Series) -> Array:
-    """Give the flux that would have each run's signal-to-noise at an image's usual noise."""
+    """Give each run's median of S/N x the median error of the image, which is a flux."""
     runs = series.once(_runs)
     return medians(runs["snr"] * series.survey.once(_depth)[runs["epoch"]], runs["offsets"])
 
@@ -216,7 +220,10 @@ def _count_gaps(state: Array, rates: Array, gaps: Array) -> None:
 def _weigh(
     state: Array, rates: Array, start: Array, stop: Array, chances: Array, found: Array
 ) -> None:
-    """Give -ln of the chance of the absences at each end."""
+    """Add to `found` the sum of -ln(chance of a miss) over the missed images beyond each end.
+
+    The chance is the greatest of the image's rate, the source's own, and `chances` for the gap.
+    """
     for run in range(len(state)):
         missed = tried = 0.0
         for image in range(start[run], stop[run]):

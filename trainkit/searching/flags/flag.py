@@ -123,11 +123,11 @@ def _one_exposure(series: Series) -> Array:
 
 
 def _gaps(series: Series) -> Array:
-    """Mark the sources that lack far more of the images within their span than a fainter one does.
+    """Mark the sources whose share of the images in their span is `_MOST_MISSING` below a peer's.
 
-    That one is the best sampled of the fainter sources of the same patch. A variable may be missed
-    when it is faint, so one whose scatter is significant and lasting, or that has a period, is
-    not marked.
+    The peer is the best sampled of the fainter sources of the same patch. A variable may be missed
+    when it is faint, so one whose scatter is significant and lasting, or that has a period, is not
+    marked.
     """
     epochs, found = series.curves.epochs, np.zeros(len(series.curves))
     kept = ~epochs.get("rejected", np.zeros(len(epochs["mjd"]), bool))
