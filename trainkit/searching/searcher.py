@@ -156,7 +156,11 @@ class Searcher:
         return replace(self, limits={name: x for name, x in limits.items() if x < np.inf})
 
     def flags(self, tested: Table) -> Array:
-        """Name the flags of each source that may have changed, joined by semicolons."""
+        """Name each source's flags that are above their limits, joined by semicolons.
+
+        Only sources with a p-value of at most `fdr` get any. A flag that is `about` some tests is
+        dropped where the other tests alone give a q-value of at most `fdr`.
+        """
         code = np.zeros(len(tested["judged"]), np.int64)
         for bit, (name, limit) in enumerate(self.limits.items()):
             raised = (tested[f"flag_{name}"] > limit) & (tested["p_value"] <= self.settings.fdr)
