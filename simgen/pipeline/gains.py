@@ -180,7 +180,10 @@ def _normal_equations(
     matrix: Array,
     vector: Array,
 ) -> None:
-    """Weigh each point's flux over its level, and add it to its image's sums."""
+    """Add each point's flux / level - 1 to its image's normal equations, with Student's weight.
+
+    That is (`FREEDOM` + 1) level^2 / (`FREEDOM` (sigma scatter)^2 + (flux - level - shift)^2).
+    """
     for run in range(len(level)):
         usable = offsets[run + 1] - offsets[run] > 1 and level[run] > 0
         for i in range(np.uint64(offsets[run]), np.uint64(offsets[run + 1])):
@@ -196,7 +199,10 @@ def _normal_equations(
 
 @loop
 def _solve(matrix: Array, vector: Array, prior: Array, scratch: Array) -> None:
-    """Turn each image's sums into its covariance and its fit, by Gauss-Jordan elimination."""
+    """Replace each image's `matrix` by C = (matrix + diag(1 / `prior`))^-1, and `vector` by C v.
+
+    Those are its fit's covariance and terms. The inverse is by Gauss-Jordan elimination.
+    """
     n = len(scratch)
     for image in range(len(matrix)):
         m = matrix[image]

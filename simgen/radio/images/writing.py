@@ -80,7 +80,7 @@ def cards(header: dict[str, Any]) -> str:
 def write_image(
     path: PathLike, data: Array, header: str, fitted: Table, meta: dict[str, Any]
 ) -> None:
-    """Write pixels in Jy/beam with these `cards`, the `fitted` sources, and the provenance."""
+    """Write FITS in Jy/beam, with the cards in `header`, the `fitted` sources and `meta`."""
     shape = {f"NAXIS{axis}": size for axis, size in enumerate(data.shape[::-1], 1)}
     first = {"SIMPLE": True, "BITPIX": -32, "NAXIS": data.ndim, **shape, "EXTEND": True}
     last = {"BUNIT": "JY/BEAM", "SIMGEN": json.dumps(plain(meta) | format_header("image"))}
