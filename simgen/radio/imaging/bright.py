@@ -1,13 +1,13 @@
 """Finding the sources that are worth fitting, and their fluxes at the image's frequency."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from simgen.radio.imaging.clean import robust_rms
 from simgen.radio.imaging.points import PointFitter, Points
-from simgen.radio.imaging.samples import Samples
+from simgen.radio.imaging.samples import Dirty, Samples
 from simgen.table import Array
 
 _SIGMAS = 7.0  # A source is fitted if it stands this far above the residuals,
@@ -16,22 +16,6 @@ _SHARP = 0.6  # A peak with less of a point's curvature than this, every way, is
 _ROUNDS = 25
 _SPECTRUM_STEPS = 100
 _CROWD = 3  # More points than this within two beams are tiling an extended source.
-
-
-@dataclass(frozen=True)
-class Finder:
-    """A maker of dirty images in which to seek sources; `scale` and `width` are in radians.
-
-    `scale` is the pixel size, `width` the beam's, and `psf` the 3 x 3 middle pixels of the PSF. New
-    sources are first fitted to the baselines up to each of `cuts` wavelengths in turn, so that a
-    coarse position doesn't settle on a sidelobe of the full array.
-    """
-
-    image: Callable[[list[Samples]], Array]
-    psf: Array
-    scale: float
-    width: float
-    cuts: Sequence[float] = ()
 
 
 @dataclass(frozen=True)
@@ -48,7 +32,7 @@ class Wanted:
 
 
 def find_points(
-    fitter: PointFitter, points: Points, left: list[Samples], finder: Finder, wanted: Wanted
+    fitter: PointFitter, points: Points, left: list[Samples], finder: Dirty, wanted: Wanted
 ) -> tuple[Points, list[Samples], Array]:
     """Add sharp peaks of over 7 rms in the residuals `left` to `points`; refit until none remains.
 
@@ -97,7 +81,7 @@ def find_points(
     return points, left, image
 
 
-def _peaks(image: Array, floor: float, finder: Finder) -> tuple[Array, Array, Array]:
+def _peaks(image: Array, floor: float, finder: Dirty) -> tuple[Array, Array, Array]:
     """Give the l and m, height and sharpness of the maxima, the highest first."""
     y, x = np.array(np.nonzero(image[1:-1, 1:-1] > max(floor, _DEPTH * image.max()))) + 1
     for j, i in np.ndindex(3, 3):
@@ -115,11 +99,11 @@ def _peaks(image: Array, floor: float, finder: Finder) -> tuple[Array, Array, Ar
     return position, patches[:, 1, 1], _sharpness(patches, finder)
 
 
-def _sharpness_of(points: Points, image: Array, finder: Finder) -> Array:
+def _sharpness_of(points: Points, image: Array, finder: Dirty) -> Array:
     """Give the `_sharpness` of each fitted source, added back alone to the residual `image`."""
     x, y = np.rint(points.position / [-finder.scale, finder.scale]).astype(int).T + len(image) // 2
     inside = (np.minimum(x, y) > 0) & (np.maximum(x, y) < len(image) - 1)
-    patches = np.multiply.outer(points.terms[:, 0], finder.psf)
+    patches = np.multiply.outer(points.terms[:, 0], finder.core)
     patches[inside] += _patches(image, y[inside], x[inside])
     return _sharpness(patches, finder)
 
@@ -129,9 +113,9 @@ def _patches(image: Array, y: Array, x: Array) -> Array:
     return image[np.add.outer(y, j), np.add.outer(x, i)].astype(float)
 
 
-def _sharpness(patches: Array, finder: Finder) -> Array:
+def _sharpness(patches: Array, finder: Dirty) -> Array:
     """Give each patch's greatest ratio of curvature to the PSF's: 1 for a point, less if wide."""
-    ratios = np.linalg.eigvals(np.linalg.solve(_curvature(finder.psf), _curvature(patches)))
+    ratios = np.linalg.eigvals(np.linalg.solve(_curvature(finder.core), _curvature(patches)))
     return ratios.real.max(axis=1, initial=0)
 
 

@@ -1,18 +1,16 @@
 """From visibilities to a restored image, for any number of snapshots on the same samples."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from simgen.core.errors import InputError
 from simgen.radio.images.beam import add_beams, fit_beam
-from simgen.radio.imaging.bright import Finder, Wanted, central_spectrum, find_points
+from simgen.radio.imaging.bright import Wanted, central_spectrum, find_points
 from simgen.radio.imaging.clean import Cleaned, clean, robust_rms
-from simgen.radio.imaging.gridding import MAX_Z, Gridder, corner
+from simgen.radio.imaging.gridding import MAX_Z, corner
 from simgen.radio.imaging.points import PointFitter, Points
-from simgen.radio.imaging.samples import Merger, Samples, imaging_weights
+from simgen.radio.imaging.samples import Dirty, Samples
 from simgen.radio.settings import Imaging
 from simgen.radio.sphere import primary_beam
 from simgen.runtime.limits import require_memory
@@ -41,41 +39,6 @@ def with_pixels(imaging: Imaging, longest: float, field: float) -> Imaging:
     size = imaging.size or int(np.clip(128 * np.ceil(wanted / scale / 128), *_SIZES))
     require_memory("the image", _BYTES_PER_PIXEL * size**2, "lower `size`")
     return replace(imaging, size=size, scale=scale)
-
-
-class Dirty:
-    """The merged samples, weights and transform that make dirty images of some blocks.
-
-    `scale` is the pixel size in radians. `variance` is that of each merged sample, and `weight` its
-    imaging weight; those sum to 1.
-    """
-
-    def __init__(self, blocks: list[Samples], imaging: Imaging) -> None:
-        assert imaging.size and imaging.scale
-        self.size, self.scale = imaging.size, np.radians(imaging.scale / 3600)
-        self.mergers = [Merger(block.rows, block.weight, imaging) for block in blocks]
-        self.uvw = np.concatenate([merger.uvw for merger in self.mergers], axis=1)
-        self.variance = 1 / np.concatenate([merger.weight for merger in self.mergers])
-        if not len(self.variance):
-            raise InputError("the pixels are too coarse for every baseline; lower `scale`.")
-        self.weight = imaging_weights(self.uvw, 1 / self.variance, imaging).astype(np.float32)
-        self.gridder = Gridder(self.uvw, self.weight, self.size, self.scale)
-
-    def finder(self, width: float, cuts: Sequence[float] = ()) -> Finder:
-        """Give a `Finder` that searches these dirty images, for a beam `width` radians wide."""
-        steps = (2 * np.pi * self.scale * np.arange(-1, 2)).tolist()
-        u, v = self.uvw[:2].astype(np.float32)
-        psf = [[np.cos(north * v - west * u) @ self.weight for west in steps] for north in steps]
-        return Finder(self.image, np.array(psf), self.scale, width, cuts)
-
-    def merged(self, blocks: list[Samples]) -> Array:
-        """Give the weighted mean visibility of each merged sample, from the blocks' data."""
-        pairs = zip(self.mergers, blocks, strict=True)
-        return np.concatenate([merger.average(block.data) for merger, block in pairs])
-
-    def image(self, blocks: list[Samples]) -> Array:
-        """Make the dirty image of blocks that have the first ones' rows, and any data."""
-        return self.gridder.to_image(self.weight * self.merged(blocks))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +87,7 @@ class Imager(Dirty):
         self.psf = self.gridder.to_image(self.weight)
         pixel = np.degrees(np.diag([-self.scale, self.scale]))
         self.beam = fit_beam(self.psf, pixel)
+        self.width = np.radians(self.beam.minor)
         self._form, self._frequency, self._primary = self.beam.form(pixel), frequency, primary
         ends = np.cumsum([len(merger.weight) for merger in self.mergers])
         factors = np.split(self.weight * self.variance, ends[:-1])
@@ -180,15 +144,15 @@ class Imager(Dirty):
         return clean(dirty, residual_of, self.psf, self._imaging, noise)
 
     def _bright(self, fitter: PointFitter) -> tuple[Points, list[Samples], Array]:
-        points, width = fitter.flat(np.empty((0, 2)), np.empty(0)), np.radians(self.beam.minor)
+        points = fitter.flat(np.empty((0, 2)), np.empty(0))
         if not self._most:
             return points, fitter.blocks, self.image(fitter.blocks)
         floor = self._imaging.threshold or 0.0
-        wanted = Wanted(self._most, floor, width, partial(self._sharpness, fitter))
+        wanted = Wanted(self._most, floor, self.width, partial(self._sharpness, fitter))
         left = fitter.blocks
         if self._search:
             points, left, _ = find_points(fitter, points, left, self._search, wanted)
-        return find_points(fitter, points, left, self.finder(width), wanted)
+        return find_points(fitter, points, left, self, wanted)
 
     def _sharpness(self, fitter: PointFitter, position: Array) -> Array:
         """Give the curvature of a point's peak over the PSF's, <B f^2> / (<B> <f^2>).
@@ -220,7 +184,7 @@ class Imager(Dirty):
         return {"x": x, "y": y, "flux": flux, "flux_err": error, "spectral_index": index}
 
 
-def _wider(blocks: list[Samples], imaging: Imaging, reach: float) -> Finder | None:
+def _wider(blocks: list[Samples], imaging: Imaging, reach: float) -> Dirty | None:
     """Set up a coarse image of a wider field, from the short baselines, if there are enough."""
     assert imaging.size and imaging.scale
     field = min(np.radians(2 * reach), 0.9)
@@ -240,4 +204,4 @@ def _wider(blocks: list[Samples], imaging: Imaging, reach: float) -> Finder | No
     coarse = Imaging(size=size, scale=np.degrees(scale) * 3600, smearing=0.02)
     full = max(block.longest for block in blocks)
     cuts = longest * 2.5 ** np.arange(1, int(np.log(max(full / longest, 1)) / np.log(2.5) + 0.5))
-    return Dirty(short, coarse).finder(3 * scale, cuts.tolist())
+    return Dirty(short, coarse, cuts.tolist())

@@ -1,12 +1,14 @@
 """Visibilities as weighted points in u, v, w: fewer of them, and weighted for imaging."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from simgen.core.compiled import kernel
-from simgen.radio.imaging.gridding import corner, uv_limit
+from simgen.core.errors import InputError
+from simgen.radio.imaging.gridding import Gridder, corner, uv_limit
 from simgen.radio.settings import Imaging
 from simgen.radio.skymodels.columns import LIGHT_SPEED
 from simgen.radio.visibilities.tracks import Rows
@@ -98,6 +100,45 @@ class Merger:
         unsorted = np.zeros(len(values) + 1, np.float32)
         unsorted[self._order] = values
         return unsorted[self._target].reshape(len(self._sign), -1)
+
+
+class Dirty:
+    """The merged samples, weights and transform that make dirty images of some blocks.
+
+    `scale` is the pixel size in radians. `variance` is that of each merged sample, and `weight` its
+    imaging weight; those sum to 1. In a search for sources, `width` is the beam's, in radians, and
+    new ones are first fitted to the baselines up to each of `cuts` wavelengths in turn, so that a
+    coarse position doesn't settle on a sidelobe of the full array.
+    """
+
+    def __init__(self, blocks: list[Samples], imaging: Imaging, cuts: Sequence[float] = ()) -> None:
+        assert imaging.size and imaging.scale
+        self.size, self.scale = imaging.size, np.radians(imaging.scale / 3600)
+        self.mergers = [Merger(block.rows, block.weight, imaging) for block in blocks]
+        self.uvw = np.concatenate([merger.uvw for merger in self.mergers], axis=1)
+        self.variance = 1 / np.concatenate([merger.weight for merger in self.mergers])
+        if not len(self.variance):
+            raise InputError("the pixels are too coarse for every baseline; lower `scale`.")
+        self.weight = imaging_weights(self.uvw, 1 / self.variance, imaging).astype(np.float32)
+        self.gridder = Gridder(self.uvw, self.weight, self.size, self.scale)
+        self.width, self.cuts = 3 * self.scale, cuts
+
+    @cached_property
+    def core(self) -> Array:
+        """The 3 x 3 middle pixels of the PSF."""
+        steps = (2 * np.pi * self.scale * np.arange(-1, 2)).tolist()
+        u, v = self.uvw[:2].astype(np.float32)
+        psf = [[np.cos(north * v - west * u) @ self.weight for west in steps] for north in steps]
+        return np.array(psf)
+
+    def merged(self, blocks: list[Samples]) -> Array:
+        """Give the weighted mean visibility of each merged sample, from the blocks' data."""
+        pairs = zip(self.mergers, blocks, strict=True)
+        return np.concatenate([merger.average(block.data) for merger, block in pairs])
+
+    def image(self, blocks: list[Samples]) -> Array:
+        """Make the dirty image of blocks that have the first ones' rows, and any data."""
+        return self.gridder.to_image(self.weight * self.merged(blocks))
 
 
 def _per_cell(radius: float, depth: float, smearing: float) -> Array:
