@@ -92,7 +92,7 @@ def classify(
         Light curves, or anything that `read_catalogue` takes; or the folder of a search, whose
         candidates and suspects are then classified.
     settings
-        The classes and their prior; by default the library's that suit the bands, equally likely.
+        The classes and their prior; by default the library's that suit the bands, and `auto`.
     output
         A folder for `classes.csv`, `report.html`, `set.h5` and `model`; and for a search,
         `vetting.html`.

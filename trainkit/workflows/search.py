@@ -259,7 +259,7 @@ def apply_search(
 def _told(
     labels: "TableLike | None", known: "TableLike | None", sources: Table, settings: Search
 ) -> Table:
-    """Give the columns that hold what the user says of the sources."""
+    """Give the columns of `known_sources`, and each `label`: the new one, or else the earlier."""
     told = {} if known is None else known_sources(known, sources, settings.known_radius)
     if labels is not None:
         label = vetted_labels(labels, sources)
