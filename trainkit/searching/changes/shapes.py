@@ -199,7 +199,11 @@ def _in_sigma(ratio: Array, sources: Table) -> Array:
 
 
 def calendar(frequency: Array, span: Array) -> Array:
-    """Mark what repeats with the year or the day: the hour angle, the airmass, or an alias."""
+    """Mark frequencies (per day) of the year or the day: the hour angle, airmass, or an alias.
+
+    That is within 1 / (3 `span`) of one a year; or, in a span of over `_MANY_DAYS`, within 1 /
+    `span` + one a year of the range from n a solar day to n a sidereal day, for n > 0.
+    """
     harmonic = np.rint(frequency)
     # The sidereal day has one more turn a year, and the seasons put aliases a turn to each side.
     off = np.abs(frequency - harmonic * (1 + 0.5 / _YEAR)) - (harmonic / 2 + 1) / _YEAR
