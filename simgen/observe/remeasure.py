@@ -229,7 +229,7 @@ def _with_unrecorded(
     depth = floor[epoch] / floor[measured["epoch"][like]]
     wanted = (mjd[epoch] < first[source[run]]) if max_forced else ~np.isin(new_keys, keys)
     wanted &= measured["level"][like] < (threshold + 3) * measured["noise"][like] * depth
-    wanted &= Footprints.of(curves).cover(curves.sources, source[run], epoch)
+    wanted &= Footprints(curves).cover(curves.sources, source[run], epoch)
     added = table.take(measured, like[wanted])
     for name in added.keys() & {"noise", *_ERRORS}:
         added[name] = added[name] * depth[wanted]

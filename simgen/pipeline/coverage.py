@@ -3,7 +3,7 @@
 The features' new-source rule, the injector and the search all ask `Footprints`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +17,6 @@ _BLOCK_PAIRS = 2**20
 _FEWEST_TO_PLACE = 20
 
 
-@dataclass(frozen=True, eq=False)
 class Footprints:
     """The sky that each image shows.
 
@@ -26,17 +25,12 @@ class Footprints:
     placed shows all of its field, and a rejected one shows nothing.
     """
 
-    centres: Array
-    reach: float
-    usable: Array
-
-    @classmethod
-    def of(cls, curves: LightCurves) -> "Footprints":
+    def __init__(self, curves: LightCurves) -> None:
         """Find each image's centre, and the distance that images reach, from the measurements."""
         epochs, size = curves.epochs, table.length(curves.epochs)
-        usable = ~epochs.get("rejected", np.zeros(size, bool))
+        self.usable, self.reach = ~epochs.get("rejected", np.zeros(size, bool)), np.nan
         if "ra" not in curves.sources:
-            return cls(np.full((size, 3), np.nan), np.nan, usable)
+            return
         epoch = curves.measurements["epoch"]
         where = unit_vectors(curves.sources["ra"], curves.sources["dec"])[curves.owner]
         if {"centre_ra", "centre_dec"} <= epochs.keys():
@@ -47,7 +41,7 @@ class Footprints:
             centres = centres / np.where(length >= _FEWEST_TO_PLACE, length, np.nan)
             slack = 1.25  # A mean position wanders with the sources that an image shows.
         chords = np.linalg.norm(where - centres[epoch], axis=1)
-        return cls(centres, slack * float(np.fmax.reduce(chords, initial=np.nan)), usable)
+        self.centres, self.reach = centres, slack * float(np.fmax.reduce(chords, initial=np.nan))
 
     def cover(self, sources: Table, source: Array, epoch: Array) -> Array:
         """Say for each pair (`source`, `epoch`) whether the image is usable and shows it."""
@@ -70,7 +64,7 @@ def find_new_sources(curves: LightCurves, margin: float) -> Table:
     if curves.policy == "vast" and (kind == FORCED).any():
         return new_sources(curves, kind == BLIND, limit)
     step = max(1, _BLOCK_PAIRS // _field_ranges(curves)[1].max())
-    images = Footprints.of(curves)
+    images = Footprints(curves)
     blocks = (curves.select(slice(start, start + step)) for start in range(0, len(curves), step))
     return table.concatenate([new_sources(*_possible(block, images), limit) for block in blocks])
 

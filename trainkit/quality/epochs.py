@@ -176,7 +176,7 @@ def assess_images(curves: LightCurves, quality: Quality) -> EpochQuality:
     """Assess curves each of whose epochs is a whole image."""
     rms = {"rms": image_rms(curves)}  # That of all the sources, not of the brightest.
     bright = brightest(replace(curves, epochs=curves.epochs | rms), quality.min_snr)
-    calibration = Calibration.fit(bright, quality)
+    calibration = Calibration(bright, quality)
     found, pointing = calibration.images, calibration.pointing
     notes = _noted(
         found["references"] < quality.min_sources,

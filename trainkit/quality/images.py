@@ -5,7 +5,6 @@ candidates came from images that passed those tests with a wrong flux scale, so 
 is also judged by its field's bright sources, the references.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from simgen import table
 from simgen.core.lightcurves import LightCurves
 from simgen.core.medians import MAD_TO_SIGMA, group_medians
-from simgen.pipeline.gains import Gains, fit_gains, group_scatter
+from simgen.pipeline.gains import fit_gains, group_scatter
 from simgen.pipeline.images import image_rms, measured_runs, pointing_of
 from simgen.table import Array, Table
 from trainkit.quality.references import reference_snr
@@ -34,26 +33,16 @@ def instrument_reach(level: Array, error: Array) -> Array:
     return np.sqrt((MOST_ERROR_SCALE * error) ** 2 + (MOST_FLOOR * level) ** 2)
 
 
-@dataclass(frozen=True, eq=False)
 class Calibration:
     """The `gains` of curves each of whose epochs is an image, and whose rows all have a flux."""
 
-    curves: LightCurves
-    offsets: Array
-    pointing: Array
-    gains: Gains
-    quality: Quality
-
-    @classmethod
-    def fit(
-        cls, curves: LightCurves, quality: Quality, shapes: Array | None = None
-    ) -> "Calibration":
+    def __init__(self, curves: LightCurves, quality: Quality, shapes: Array | None = None) -> None:
         """Fit a gain to each image, and a term for each further column of the sources' `shapes`."""
-        (curves, source, offsets), pointing = measured_runs(curves), pointing_of(curves)
-        flux, error, epoch = (curves.measurements[n] for n in ("flux", "flux_err", "epoch"))
+        self.curves, source, self.offsets = measured_runs(curves)
+        self.pointing, self.quality = pointing_of(curves), quality
+        flux, error, epoch = (self.curves.measurements[n] for n in ("flux", "flux_err", "epoch"))
         shapes = None if shapes is None else shapes[source]
-        gains = fit_gains(flux, error, offsets, epoch, pointing, shapes)
-        return cls(curves, offsets, pointing, gains, quality)
+        self.gains = fit_gains(flux, error, self.offsets, epoch, self.pointing, shapes)
 
     @cached_property
     def images(self) -> Table:

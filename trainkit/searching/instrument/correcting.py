@@ -36,7 +36,7 @@ def correct(curves: LightCurves, quality: Quality | None) -> tuple[LightCurves, 
     batch = replace(batch, measurements=batch.measurements | added)
     if quality is None:
         return batch, {}
-    fit = Calibration.fit(batch, quality, _surface(batch.sources))
+    fit = Calibration(batch, quality, _surface(batch.sources))
     images, counts, epoch = fit.images, np.diff(fit.offsets), fit.curves.measurements["epoch"]
     rows = batch.offsets[fit.curves.owner] + fit.curves.measurements["row"]
     # `clean_curves` divides by each image's mean gain, so only the rest is subtracted here.
