@@ -121,9 +121,11 @@ def _profile(scaled: Array) -> Table:
 
 
 def _surroundings(scaled: Array, image: Array) -> Table:
-    """Give the neighbours' correlation, the strongest stripe and the nearest masked pixel.
+    """Describe the background, from pixels clipped at 3 sigma so that the source counts little.
 
-    Pixels are clipped at 3 sigma, so that these describe the background and not the source.
+    `grain` and `grain_contrast` are the average and |difference| of the mean products of adjacent
+    pixels along x and along y. `stripe` is the greatest |mean| of a row or column, and
+    `mask_distance` the radius of the nearest masked pixel, up to 10.
     """
     size, clipped = scaled.shape[1], scaled.clip(-3, 3)
     flat = clipped.reshape(len(image), -1)

@@ -136,7 +136,7 @@ def smoothness(series: Series) -> Array:
 
 
 def clipped(series: Series) -> Array:
-    """Give the changes, with outliers held to a few times the source's own scatter."""
+    """Give the changes, held within `_CLIP` x their noise x the source's scatter, if over 1."""
     reach = _CLIP * series.sigma * np.maximum(series.sources["scatter"], 1)[series.owner]
     return np.clip(series.change, -reach, reach)
 
