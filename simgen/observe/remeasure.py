@@ -245,7 +245,11 @@ def _with_unrecorded(
 
 
 def _growth(size: Array, snr: Array) -> float:
-    """Find the fraction f for which `size` goes as hypot(1, f x snr), from its two ends."""
+    """Give the f for which `size` goes as hypot(1, f x snr); 0 if few points are bright.
+
+    It is the brightest points' median of sqrt((size / s)^2 - 1) / snr, where s is the median size
+    of the fainter half.
+    """
     usable = np.isfinite(size)
     size, snr = size[usable], np.abs(snr[usable])
     if np.count_nonzero(snr > _BRIGHT_SNR) < _FEWEST_BRIGHT:
@@ -296,7 +300,7 @@ def _holds_only_detections(
 
 
 def _longest_run(forced: Array, run: Array) -> int:
-    """Give the usual expiry, or a longer one if the catalogue shows it; 0 with no forced fits."""
+    """Give the most forced fits in a row in any run, but at least TraP's 10; 0 if it has none."""
     stretch = np.cumsum(~forced | (np.diff(run, prepend=-1) != 0))
     longest = int(np.bincount(stretch[forced]).max(initial=0))
     return longest and max(longest, _TRAP_EXPIRY)

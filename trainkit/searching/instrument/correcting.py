@@ -53,7 +53,11 @@ def correct(curves: LightCurves, quality: Quality | None) -> tuple[LightCurves, 
 
 
 def _surface(sources: Table) -> Array | None:
-    """Give the terms of a quadratic across each source's patch, in units of the patch's size."""
+    """Give each source's terms 1, x, y, x^2 + y^2 - 1, x^2 - y^2 and xy; None if there are none.
+
+    x and y are its offsets over its patch's median radius, held within 3. In a patch of under
+    `_FEWEST_FOR_A_SURFACE` sources, all terms but the first are 0.
+    """
     patch = np.unique(sources["patch"], return_inverse=True)[1]
     crowded = np.bincount(patch)[patch] >= _FEWEST_FOR_A_SURFACE
     if "ra" not in sources or not crowded.any():
