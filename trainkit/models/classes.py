@@ -64,7 +64,7 @@ class TreesAndNetwork(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: Array) -> Array:
-        """Give each row's probability of each class."""
+        """Give each class's probability, in proportion to trees' share^0.75 x network's^0.55."""
         values = self._ranked(X)
         votes = sum(tree.predict_proba(values, check_input=False) for tree in self.trees_)
         shares = (votes / len(self.trees_) + _LEAST_SHARE) ** 0.75
@@ -104,7 +104,7 @@ class FoldModels(BaseEstimator):
         return self
 
     def predict_proba(self, X: Array, groups: Array | None = None, held_out: bool = False) -> Array:
-        """Give the probabilities for equal priors; if `held_out`, as if every group were real."""
+        """Average the folds' models; a real group, or if `held_out` any, uses its own fold's."""
         groups = np.full(len(X), -1) if groups is None else groups
         seen = np.isin(groups, self.real_groups_) | held_out
         total = np.zeros((len(X), len(self.classes_)))
@@ -166,7 +166,10 @@ class ClassModel(Classifier):
         return {"prior": dict(self.prior)}
 
     def likelihoods(self, rows: Table, held_out: bool = False) -> Array:
-        """Give the probabilities for equal priors, with axes (row, class); NaN if not judged."""
+        """Give the probabilities for equal priors, with axes (row, class); NaN if not judged.
+
+        If `held_out`, each row is judged only by the model that never saw its group.
+        """
         values = self.matrix(rows)
         usable = self._usable(values)
         found = np.full((len(values), len(self.prior)), np.nan)

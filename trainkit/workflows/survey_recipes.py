@@ -78,7 +78,10 @@ def observing(recipe: Any, seed: int, workers: Workers | None) -> dict[str, Any]
 
 
 def _observed(recipe: SurveyRecipe, seed: int, workers: Workers | None) -> pd.DataFrame:
-    """Give a row for each measurement. A source's ID and place say nothing of what it is."""
+    """Observe the stable sources and the variables, and give a row for each measured flux.
+
+    Each source gets a random ID, and a random place in its field's square on the equator.
+    """
     how = observing(recipe, seed, workers)
     truth = simgen.population(recipe.population, recipe.survey, seed=seed)
     made = simgen.stable(recipe.stable, **how), simgen.inject(truth, **how)
