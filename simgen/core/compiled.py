@@ -39,15 +39,19 @@ class _Cache(caching.FunctionCache):
             return self._load_overload(sig, target_context)
 
 
-def kernel(function: Function, *, reorder: bool = False, allocates: bool = True) -> Function:
+def kernel(
+    function: Function, *, reorder: bool = False, allocates: bool = True, inline: bool = False
+) -> Function:
     """Compile with numba: cached on disk, free of the GIL, and with NumPy's division by zero.
 
     `reorder` lets sums be reordered so that they vectorise. NaN and infinity keep their meaning.
+    `inline` such a sum if a kernel calls it. Otherwise it has two copies, which may round
+    differently: the run that compiles uses one, and later runs use the other.
     """
     fastmath = {"reassoc", "contract", "nsz"} if reorder else False
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     options |= {} if allocates else {"_nrt": False, "no_rewrites": True}
-    compiled: Any = numba.njit(fastmath=fastmath, **options)(function)
+    compiled: Any = numba.njit(fastmath=fastmath, forceinline=inline, **options)(function)
     with suppress(RuntimeError):  # Neither the install nor the home folder is writable.
         compiled._cache = _Cache(function)
     return compiled

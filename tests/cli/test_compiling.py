@@ -26,3 +26,13 @@ def test_python_compiles_in_silence(tmp_path):
     script = "from simgen.sources.processes import sine; sine(0.25)"
     assert stderr_of(tmp_path, sys.executable, "-c", script) == ""
     assert any(tmp_path.glob("cache/**/*.nbi"))
+
+
+def test_the_run_that_compiles_measures_stamps_as_later_runs_do(tmp_path):
+    script = (
+        "import sys, numpy as np; from trainkit.stamps.measures import standardise; "
+        "images = np.random.default_rng(1).standard_normal((50, 31, 31), np.float32); "
+        "print(standardise(images)[1].tolist(), file=sys.stderr)"
+    )
+    first, later = (stderr_of(tmp_path, sys.executable, "-c", script) for _ in range(2))
+    assert first.startswith("[") and first == later

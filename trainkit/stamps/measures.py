@@ -1,5 +1,7 @@
 """Compiled measurements of square images, with axes (stamp, y, x) and the source in the middle."""
 
+from functools import partial
+
 import numpy as np
 
 from simgen.core.compiled import kernel, vector_kernel
@@ -16,7 +18,7 @@ _MOST_SIGMA = np.float32(1e9)  # So that squares stay finite.
 _SIGMA_PER_SPREAD = 1.2946  # For Gaussian noise that is clipped at 2.5 sigma.
 
 
-@vector_kernel
+@partial(kernel, reorder=True, inline=True)
 def _clipped(pixels: Array, sky: np.float32, limit: np.float32) -> tuple[np.float32, np.float32]:
     """Give the mean and the mean absolute offset from `sky` of the pixels within `limit` of it."""
     kept = total = spread = np.float32(0)
