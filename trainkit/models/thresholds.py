@@ -109,13 +109,13 @@ class SigmaThresholds(Classifier):
     def choose(self, precision: float, recall: float) -> tuple[Array, bool]:
         """Pick the pair of sigmas from the fitted maps, and say whether it reaches `precision`."""
         precisions, recalls = self.precision_map_.ravel(), self.recall_map_.ravel()
-        cells = np.flatnonzero(precisions >= precision - ROUNDING)
-        if not (reached := len(cells) > 0):
-            precisions, recall = np.nan_to_num(precisions), 1.0
-            cells = np.flatnonzero(precisions >= precisions.max() - ROUNDING)
-        distance = (precisions[cells] - precision) ** 2 + (recalls[cells] - recall) ** 2
-        nearest = cells[distance <= distance.min() * (1 + ROUNDING)]
-        tied = np.array(np.divmod(nearest, len(SIGMAS)))
+        precision, recall = float(precision), float(recall)
+        cells = _nearest(precisions, recalls, precision - ROUNDING, precision, recall)
+        reached = len(cells) > 0
+        if not reached:
+            attained = np.nan_to_num(precisions)
+            cells = _nearest(attained, recalls, attained.max() - ROUNDING, precision, 1.0)
+        tied = np.array(np.divmod(cells, len(SIGMAS)))
         middle = ((tied - tied.mean(axis=1, keepdims=True)) ** 2).sum(axis=0).argmin()
         return SIGMAS[tied[:, middle]], reached
 
@@ -149,3 +149,19 @@ def _maps(
             precision[row, column] = tp[column] / (tp[column] + fp[column] / weight)
             recall[row, column] = tp[column] / variables
     return precision, recall
+
+
+@kernel
+def _nearest(
+    precisions: Array, recalls: Array, least: float, precision: float, recall: float
+) -> Array:
+    """Of cells with a precision of `least` or more, list those nearest (precision, recall)."""
+    cells, count, best = np.empty(len(precisions), np.int32), 0, np.inf
+    for cell in range(len(precisions)):
+        distance = (precisions[cell] - precision) ** 2 + (recalls[cell] - recall) ** 2
+        if precisions[cell] >= least and distance <= best * (1 + ROUNDING):
+            if distance * (1 + ROUNDING) < best:
+                count, best = 0, distance
+            cells[count] = cell
+            count += 1
+    return cells[:count]
