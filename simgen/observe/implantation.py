@@ -252,7 +252,8 @@ def _fractional_rms(true: Array, copies: LightCurves) -> Array:
     owner, counts = copies.owner, copies.counts
     squares = np.bincount(owner, (true - (np.bincount(owner, true) / counts)[owner]) ** 2)
     rms, level = np.sqrt(squares / (counts - 1)), medians(true, copies.offsets)
-    return np.divide(rms, level, out=np.full(len(rms), np.inf), where=level > 0).round(4)
+    above_zero = level > 1e-30 * rms  # The tail of a flare can be too small to divide by.
+    return np.divide(rms, level, out=np.full(len(rms), np.inf), where=above_zero).round(4)
 
 
 def about_the_host(truth: Table, level: Array, h: Array, offsets: Array) -> Table:

@@ -84,3 +84,10 @@ def test_a_long_event_outlasts_the_short_ones_whose_times_it_borrows():
     # It stays above 20.25 mag for 80 sqrt(log2(7.9)) = 138 days, unless the season ends.
     spans = [np.ptp(made.curve(n)["mjd"]) for n in range(len(made))]
     assert np.quantile(spans, 0.75) == pytest.approx(138, abs=10)
+
+
+def test_a_brief_transient_has_an_infinite_fractional_rms(rounded):
+    # Its median is far out in the Gaussian's tail, where a division would overflow.
+    brief = Component(family="gaussian", parameters={"duration": {"uniform": [5, 15]}})
+    made = simgen.inject_into(rounded, Variability(mix=[brief], transient_fraction=1), 5, seed=1)
+    assert np.isinf(made.sources["true_rms"]).all()
