@@ -51,6 +51,14 @@ def test_a_binary_gets_its_orbital_period(sky, depths):
     assert found["fitted_period"].item() == pytest.approx(2.345, rel=1e-3)
 
 
+def test_an_eccentric_orbit_keeps_its_period(sky):
+    time = sky.nights(np.random.default_rng(2), 400)
+    dips = [np.exp(-0.5 * ((time / 2.345 % 1 - at) / 0.02) ** 2) for at in (0.25, 0.25 + 1 / 3)]
+    mag = 15 + np.dot((0.5, 0.45), dips) + np.random.default_rng(3).normal(0, 0.01, 400)
+    found = shape(pd.DataFrame({"source_id": 1, "mjd": time, "mag": mag, "mag_err": 0.01}))
+    assert found["orbital_period"].item() == pytest.approx(2.345, rel=1e-3)
+
+
 def test_a_trend_is_not_taken_for_its_daily_alias():
     time = 59000 + np.arange(0, 60, 2) + np.random.default_rng(1).normal(0, 0.01, 30)
     rows = {"source_id": 1, "mjd": time, "mag": 17 + (time - 59000) / 60, "mag_err": 0.02}

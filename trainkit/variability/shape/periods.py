@@ -32,7 +32,7 @@ MIN_PERIOD = 0.04
 _CYCLES_PER_PAIR = 8  # n points can't single out one of many more than n^2 frequencies.
 _VISITS_PER_CYCLE = 8
 _PEAKS, _FINALISTS = 40, 4
-_FEW, _MANY = 3, 10  # Harmonics.
+_ONE, _FEW, _MANY = np.array([1, 3, 10])  # Harmonics. numba would compile anew for each plain int.
 _MODELS = ((1, _FEW), (1, 6), (1, _MANY), (2, 6), (2, _MANY), (3, _MANY))
 """Multiples of a peak's period, each with a number of harmonics."""
 _RIDGE = 0.1  # Harmonic k has the prior variance sigma^2 / (ridge k^2), with sigma the scatter.
@@ -174,7 +174,7 @@ def _describe(
     _fit(points, cycle / 2, _MANY, work)
     powers = terms[1::2] ** 2 + terms[2::2] ** 2
     odd_cycles = powers[::2].sum() / powers.sum()
-    evidence = max(_fit(points, cycle, _FEW, work), _fit(points, cycle, 1, work))
+    evidence = max(_fit(points, cycle, _FEW, work), _fit(points, cycle, _ONE, work))
     sine_power = 1 - work[-2, 0]
     evidence = max(evidence, _fit(points, cycle, _MANY, work))
     evidence -= np.log1p(2 * points[0, -1] * min(cycle, _FLAT_ABOVE))  # For the tries that it took.
@@ -193,6 +193,8 @@ def _describe(
     narrow = half_width < 0.125
     whole = second_dip > 3 * dip_error or (depth > _TWIN_DEPTH and narrow)
     orbit = 1 / cycle if whole else 2 / cycle
+    if cycle > frequency:  # The eclipses of an eccentric orbit may be a third of it apart.
+        orbit = 1 / frequency
     # Eclipses, unlike pulsations, are narrow minima with equal sides.
     first, second = complex(terms[1], -terms[2]), complex(terms[3], -terms[4])
     relative = second / abs(first) * (np.conj(first) / abs(first)) ** 2
