@@ -1,13 +1,15 @@
 """One field of a campaign, from its sky to its light curves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from simgen import table
+from simgen.core.lightcurves import offsets_of
 from simgen.core.seeds import stream
+from simgen.io.parts.pieces import packed
 from simgen.pipeline.association import match
 from simgen.radio.campaigns.snapshots import InImagePlane, OnImages, ThroughVisibilities
 from simgen.radio.extraction.finder import covers
@@ -15,7 +17,7 @@ from simgen.radio.extraction.series import follow
 from simgen.radio.images.fits import Image
 from simgen.radio.settings import CampaignRecipe
 from simgen.radio.skymodels.components import draw_sky, isolated, point_sources, write_sky
-from simgen.runtime.blocks import Block, nested
+from simgen.runtime.blocks import Block
 from simgen.runtime.output import staged
 from simgen.table import Array, Table
 
@@ -66,8 +68,8 @@ class Fields:
 
         Returns
         -------
-        The tables `sources`, `epochs` and `measurements`, `nested`, and the number of `unmatched`
-        sources. The sources are the simulated ones, and each has a `count` of measurements.
+        The light curves of every simulated source, `packed`, and the number of `unmatched` ones:
+        those that were found but not simulated.
         """
         (field, flux), recipe = task, self.recipe
         snapshots = snapshots_of(recipe, self.run)
@@ -97,9 +99,12 @@ class Fields:
         count = np.zeros(len(row), np.int64)
         count[row >= 0] = matched.counts
         sources = {name: sky[name] for name in ("ra", "dec", "flux")}
-        sources |= {"count": count, "variable": np.arange(len(row)) >= len(row) - len(flux)}
-        block = nested(sources=sources, epochs=found.epochs, measurements=matched.measurements)
-        return block | {"unmatched": np.array([len(found) - len(matched)])}
+        sources["variable"] = np.arange(len(row)) >= len(row) - len(flux)
+        curves = replace(matched, sources=sources, offsets=offsets_of(count))
+        for part in (curves.sources, curves.epochs):
+            part["field"] = np.full(table.length(part), field_name(field))
+        del curves.epochs["image"]
+        return packed(curves) | {"unmatched": np.array([len(found) - len(matched)])}
 
     def _sky(self, field: int, flux: Array, view: Image) -> Table:
         """Draw the constant sources, and then places for the variables."""

@@ -12,21 +12,23 @@ import numpy as np
 
 from simgen import table
 from simgen.core.errors import InputError
-from simgen.core.lightcurves import LightCurves, offsets_of
+from simgen.core.lightcurves import LightCurves
 from simgen.core.results import Summary, plain
 from simgen.core.settings import Survey
 from simgen.core.table_arguments import TableArgument, located
 from simgen.io.curves import write_curves
 from simgen.io.formats import header
+from simgen.io.parts.pieces import unpacked
 from simgen.io.recipe import find_recipe, load_recipe
 from simgen.io.tables.writing import write_table
-from simgen.radio.campaigns.fields import Fields, field_name, snapshot_name, snapshots_of
+from simgen.pipeline.merging import merged
+from simgen.radio.campaigns.fields import Fields, snapshot_name, snapshots_of
 from simgen.radio.campaigns.snapshots import Simulated
 from simgen.radio.extraction.series import measure, recorded
 from simgen.radio.settings import CampaignRecipe
 from simgen.radio.visibilities.arrays import telescope_of, tuned
 from simgen.radio.visibilities.measurement_set import casacore, set_bytes
-from simgen.runtime.blocks import Block, part_of
+from simgen.runtime.blocks import Block
 from simgen.runtime.inputs import spares_inputs
 from simgen.runtime.limits import require_disk, require_memory
 from simgen.runtime.output import PathLike, check_folder, staged_folder, write_json
@@ -258,22 +260,9 @@ def _light_curves(
     blocks: list[Block], truth: Table, meta: dict[str, Any], recipe: CampaignRecipe
 ) -> tuple[LightCurves, LightCurves]:
     """Join the fields, and split their sources into the variable and the constant."""
-    joined = table.concatenate(blocks)
-    sources, epochs, rows = (part_of(joined, key) for key in ("sources", "epochs", "measurements"))
-    names = np.array([field_name(field) for field in range(len(blocks))])
-    owner = np.repeat(np.arange(len(blocks)), [len(block["sources/ra"]) for block in blocks])
-    images, count = table.length(epochs) // len(blocks), sources.pop("count")
-    rows["epoch"] += np.repeat(owner * images, count).astype(np.int32)
-    del epochs["image"]
-    everything = LightCurves(
-        sources=sources | {"field": names[owner]},
-        epochs=epochs | {"field": names.repeat(images)},
-        measurements=rows,
-        offsets=offsets_of(count),
-        meta=meta,
-    )
-    variables = everything.select(sources["variable"])
-    stable = everything.select(~sources["variable"])
+    everything = replace(merged([*map(unpacked, blocks)]), meta=meta)
+    varies = everything.sources["variable"]
+    variables, stable = everything.select(varies), everything.select(~varies)
     constant = constant_rows(np.arange(len(stable)), stable.sources["flux"], meta["seed"])
 
     def labelled(curves: LightCurves, columns: Table) -> LightCurves:
