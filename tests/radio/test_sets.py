@@ -176,6 +176,8 @@ def test_a_template_with_two_windows_and_stale_columns(tmp_path, tables, columns
     )
     with pytest.raises(InputError, match="also an input"):
         ms(old, joined, template=joined, overwrite=True)
+    with pytest.raises(InputError, match="would be part of"):
+        ms(old, f"{joined}/inner.ms", into=joined)
 
 
 @pytest.mark.parametrize(

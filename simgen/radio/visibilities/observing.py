@@ -157,14 +157,17 @@ def ms(
         raise InputError("a template fixes the pointing, times and channels; drop those settings.")
     known, seed = known_families(families), resolve_seed(seed)
     plan = _Plan(name, model, known, instrument, clear_flags, seed, Path(output), overwrite)
-    if into:
-        summary = plan.added(into, column)
-    elif template:
-        summary = plan.from_copy(template) | {"seed": seed}
+    if copied:
+        with open_set(copied) as original:
+            check_output(output, overwrite, is_set=True)
+            if Path(output).resolve().is_relative_to(Path(copied).resolve()):
+                raise InputError(f"{output} would be part of {copied}; choose another `output`.")
+            summary = plan.added(original, column) if into else plan.from_copy(original)
     else:
-        summary = plan.from_nothing(observation or Observation(), separate) | {"seed": seed}
+        summary = plan.from_nothing(observation or Observation(), separate)
     total = float(model["flux"].sum())
-    return WrittenSet(sources=table.length(model), total_flux_jy=total, **summary)
+    drawn = None if into else seed  # Nothing is random in what is added to a real set.
+    return WrittenSet(sources=table.length(model), total_flux_jy=total, seed=drawn, **summary)
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,27 +213,26 @@ class _Plan:
             "output": written if separate else self.output,
         }
 
-    def from_copy(self, path: PathLike) -> dict[str, Any]:
-        self._check_copy(path)
-        with open_set(path) as template:
-            if not (self.clear_flags or any(block.usable().any() for block in template.blocks())):
-                raise InputError(f"every visibility of {path} is flagged; set `clear_flags`.")
-            stations = _stations_in(template, self.instrument)
-            view = self._view(template.centres.values(), template.frequency, template.span[0])
-            for frequency, _, _ in template.layouts:
-                stations.sefd(frequency)
-            rows, cells = template.table.nrows(), template.cells
-            subtables = sum(file.stat().st_size for file in Path(path).glob("*/*"))
-            require_disk(self.output, subtables + set_bytes(rows, cells, self.instrument.calibrate))
-            with (
-                staged(self.output, self.overwrite, is_set=True) as scratch,
-                from_template(scratch, template, self._meta(view, template=path)) as made,
-            ):
-                for block in made.blocks() if self.clear_flags else ():
-                    block.unflag()
-                weight = self._fill(made, stations, view)
-                if weight == 0:
-                    raise InputError(f"{path} has only autocorrelations.")
+    def from_copy(self, template: MeasurementSet) -> dict[str, Any]:
+        path = template.path
+        if not (self.clear_flags or any(block.usable().any() for block in template.blocks())):
+            raise InputError(f"every visibility of {path} is flagged; set `clear_flags`.")
+        stations = _stations_in(template, self.instrument)
+        view = self._view(template.centres.values(), template.frequency, template.span[0])
+        for frequency, _, _ in template.layouts:
+            stations.sefd(frequency)
+        rows, cells = template.table.nrows(), template.cells
+        subtables = sum(file.stat().st_size for file in Path(path).glob("*/*"))
+        require_disk(self.output, subtables + set_bytes(rows, cells, self.instrument.calibrate))
+        with (
+            staged(self.output, self.overwrite, is_set=True) as scratch,
+            from_template(scratch, template, self._meta(view, template=path)) as made,
+        ):
+            for block in made.blocks() if self.clear_flags else ():
+                block.unflag()
+            weight = self._fill(made, stations, view)
+            if weight == 0:
+                raise InputError(f"{path} has only autocorrelations.")
         return view.summary() | {
             "stations": len(stations),
             "rows": rows,
@@ -238,43 +240,33 @@ class _Plan:
             "output": self.output,
         }
 
-    def added(self, path: PathLike, column: str | None) -> dict[str, Any]:
+    def added(self, real: MeasurementSet, column: str | None) -> dict[str, Any]:
         idle = ["antennas", "sefd", "amplitude_error", "phase_error", "calibrate"]
         idle += ["noise_scale"] * (self.instrument.noise_scale != 0)
         refuse_changes(self.instrument, idle, "with `into`, which keeps the set's own noise")
-        self._check_copy(path)
-        with open_set(path) as real:
-            held = [name for name in real.table.colnames() if name.endswith("DATA")]
-            wanted = [column.upper()] if column else ["DATA", "CORRECTED_DATA"]
-            if not (names := [name for name in wanted if name in held]):
-                raise InputError(f"{path} has no {wanted[0]}; give as `column` one of {held}.")
-            view = self._view(real.centres.values(), real.frequency, real.span[0])
-            on_disk = sum(file.stat().st_size for file in Path(path).rglob("*"))
-            require_disk(self.output, max(on_disk, real.table.nrows() * real.cells * 8 * len(held)))
-            usable = False
-            with (
-                staged(self.output, self.overwrite, is_set=True) as scratch,
-                from_whole(scratch, real, self._meta(view, into=path, column=column)) as made,
-            ):
-                for block in made.blocks():
-                    if self.clear_flags:
-                        block.unflag()
-                    usable, stokes = usable or bool(block.usable().any()), view.predict(block.rows)
-                    for name in names:
-                        data = block.table.getcol(name)
-                        block.add(data, stokes, 0.5 if name in block.halved else 1)
-                        block.table.putcol(name, data)
-            flagged = "Every visibility is flagged, so no image will show the sources."
-            summary = view.summary([] if usable else [flagged])
-            return summary | {"rows": real.table.nrows(), "added_to": names, "output": self.output}
-
-    def _check_copy(self, path: PathLike) -> None:
-        original, target = Path(path).resolve(), self.output.resolve()
-        if target.is_relative_to(original) or original.is_relative_to(target):
-            raise InputError(
-                f"{self.output} is also an input, and would be lost; choose another `output`."
-            )
-        check_output(self.output, self.overwrite, is_set=True)
+        path, held = real.path, [name for name in real.table.colnames() if name.endswith("DATA")]
+        wanted = [column.upper()] if column else ["DATA", "CORRECTED_DATA"]
+        if not (names := [name for name in wanted if name in held]):
+            raise InputError(f"{path} has no {wanted[0]}; give as `column` one of {held}.")
+        view = self._view(real.centres.values(), real.frequency, real.span[0])
+        on_disk = sum(file.stat().st_size for file in Path(path).rglob("*"))
+        require_disk(self.output, max(on_disk, real.table.nrows() * real.cells * 8 * len(held)))
+        usable = False
+        with (
+            staged(self.output, self.overwrite, is_set=True) as scratch,
+            from_whole(scratch, real, self._meta(view, into=path, column=column)) as made,
+        ):
+            for block in made.blocks():
+                if self.clear_flags:
+                    block.unflag()
+                usable, stokes = usable or bool(block.usable().any()), view.predict(block.rows)
+                for name in names:
+                    data = block.table.getcol(name)
+                    block.add(data, stokes, 0.5 if name in block.halved else 1)
+                    block.table.putcol(name, data)
+        flagged = "Every visibility is flagged, so no image will show the sources."
+        summary = view.summary([] if usable else [flagged])
+        return summary | {"rows": real.table.nrows(), "added_to": names, "output": self.output}
 
     def _view(self, centres: Iterable[Centre], frequency: float, start: float) -> View:
         beam = beam_of(self.instrument, frequency)
@@ -321,7 +313,7 @@ def _stations_in(template: MeasurementSet, instrument: Instrument) -> Stations:
     names, positions, diameters = (
         np.array(template.column("ANTENNA", name)) for name in ("NAME", "POSITION", "DISH_DIAMETER")
     )
-    sefds = None if instrument.sefd is None else np.full(len(names), instrument.sefd)
+    sefds: Array | float | None = instrument.sefd
     if sefds is None and instrument.antennas is not None:
         listed = read_stations(instrument.antennas)
         by_name = dict(

@@ -18,7 +18,7 @@ _HBA_BAND = (100e6, 270e6)
 
 @dataclass(frozen=True, eq=False)
 class Stations:
-    """Names, ITRF positions (m), diameters (m) and SEFDs (Jy).
+    """Names, ITRF positions (m), diameters (m) and SEFDs (Jy; one for all, or one for each).
 
     LOFAR's HBA needs no SEFDs, and nor does a telescope that is `known`. In LOFAR's `inner`
     modes the remote stations use only as many tiles as a core field.
@@ -28,7 +28,7 @@ class Stations:
     names: Array
     positions: Array
     diameters: Array
-    sefds: Array | None = None
+    sefds: Array | float | None = None
     inner: bool = False
     known: Telescope | None = None
 
@@ -38,7 +38,7 @@ class Stations:
     def sefd(self, frequency: Array) -> Array:
         """Give the SEFD in Jy, with axes (station, channel)."""
         if self.sefds is not None:
-            return np.outer(self.sefds, np.ones(len(frequency)))
+            return np.outer(np.full(len(self), self.sefds), np.ones(len(frequency)))
         if self.known is not None:
             return np.outer(np.ones(len(self)), self.known.sefd(frequency))
         if not _HBA_BAND[0] <= frequency.min() <= frequency.max() <= _HBA_BAND[1]:
@@ -82,10 +82,8 @@ def stations_of(instrument: Instrument) -> Stations:
     else:
         names, positions = listed("lofar_hba.csv")
         diameters = np.where(np.strings.startswith(names, "CS"), 30.75, 41.05)
-    sefds = None if instrument.sefd is None else np.full(len(names), instrument.sefd)
-    return Stations(
-        known.name if known else "LOFAR", names, positions, diameters, sefds, known=known
-    )
+    telescope = known.name if known else "LOFAR"
+    return Stations(telescope, names, positions, diameters, instrument.sefd, known=known)
 
 
 def _numbered(count: int) -> Array:
@@ -104,11 +102,8 @@ def read_stations(path: Any, sefd: float | None = None) -> Stations:
         axis: table.numbers(table.require(f"the ITRF {axis}", axis, f"itrf_{axis}"), "m")
         for axis in "xyz"
     }
-    values["sefd"] = (
-        table.numbers(table.require("the SEFD", "sefd", fix="give `sefd`"), "Jy")
-        if sefd is None
-        else np.full(count, sefd)
-    )
+    if sefd is None:
+        values["sefd"] = table.numbers(table.require("the SEFD", "sefd", fix="give `sefd`"), "Jy")
     # The diameter is only passed on to the set's ANTENNA table.
     size = table.find("diameter", "dish_diameter", "dish_diam")
     values["diameter"] = table.numbers(size, "m") if size else np.ones(count)
@@ -125,4 +120,4 @@ def read_stations(path: Any, sefd: float | None = None) -> Stations:
         raise InputError(f"{path} has two stations at one position; remove one.")
     label = table.find("name", "station", "antenna")
     names = table.text(label) if label else _numbered(count)
-    return Stations("SIMGEN", names, positions, values["diameter"], values["sefd"])
+    return Stations("SIMGEN", names, positions, values["diameter"], values.get("sefd", sefd))
