@@ -71,6 +71,11 @@ def parameters_of(family: Family) -> dict[str, float]:
     return {parameter.name: float(parameter.default) for parameter in parameters}
 
 
+def parameter_names(families: Iterable[Family]) -> list[str]:
+    """List the parameters that any of these families takes, each once."""
+    return list(dict.fromkeys(name for family in families for name in parameters_of(family)))
+
+
 def load_plugin(path: PathLike | None) -> list[Family]:
     """Run a Python file, and give its public functions as families; or read a tabulated one."""
     if path is None:

@@ -19,7 +19,7 @@ from simgen.io.units import is_magnitude
 from simgen.runtime.inputs import spares_inputs
 from simgen.runtime.output import PathLike, staged
 from simgen.sources.families import Family
-from simgen.sources.registry import family_name, is_physical, known_families, parameters_of
+from simgen.sources.registry import family_name, is_physical, known_families, parameter_names
 from simgen.sources.survey import epochs_of_log
 from simgen.sources.tabulated import tabulated
 from simgen.sources.truth import Truth, truth_columns
@@ -165,13 +165,12 @@ def _users_truth(
             columns[name] = given.degrees(found, hours=name == "ra")
     used = {family_name(name, families) for name in np.unique(columns["family"]).tolist()}
     read = [family for name, family in families.items() if name in used or not is_physical(family)]
-    parameters = [name for family in read for name in parameters_of(family)]
-    for name in dict.fromkeys([*parameters, "spectral_index", "reference_frequency", "sky_weight"]):
+    for name in (*parameter_names(read), "spectral_index", "reference_frequency", "sky_weight"):
         if found := given.find(name):
             columns[name] = given.numbers(found, UNITS.get(name, ""))
     if np.any(columns.get("t0", 0) > _LATEST_EVENT):
         raise InputError(f"{path}: t0 is in days from the first epoch, and these look like MJDs.")
-    lacking = {p for name in used for p in parameters_of(families[name])} - columns.keys()
+    lacking = set(parameter_names(families[name] for name in used)) - columns.keys()
     known = given.used | set(map(given.find, (*_HARMLESS, "peak_mag", "quiescent_mag")))
     if lacking and (strange := set(given.names) - known):
         raise InputError(

@@ -1,11 +1,10 @@
-"""The columns of a sky model, and what they make of each source's spectrum, shape and history.
+"""The columns of a sky model, and what they make of each source's spectrum and shape.
 
 Every model has `COLUMNS`. It has others only where a source needs them: those of `OPTIONAL`,
 further terms of the spectrum as `spectral_index_2` and so on, and for sources that vary a
 `family` with its `peak`, `quiescent` and parameters.
 """
 
-from collections.abc import Mapping
 from itertools import count, takewhile
 
 import numpy as np
@@ -14,9 +13,6 @@ from simgen import table
 from simgen.core.errors import InputError
 from simgen.core.photometry import LIGHT_SPEED
 from simgen.radio.sphere import Centre, axes
-from simgen.sources.families import Family
-from simgen.sources.registry import parameters_of
-from simgen.sources.truth import DAY, shapes
 from simgen.table import Array, Table
 
 COLUMNS = ("name", "ra", "dec", "flux", "spectral_index", "frequency")
@@ -28,7 +24,6 @@ OPTIONAL: dict[str, float | bool] = {
 }
 """With the value that a source has where the column is absent."""
 
-_EARLIEST_MJD = 40_000
 _WIDEST = 36_000.0  # Arcseconds. A wider Gaussian is no longer flat.
 
 
@@ -120,23 +115,3 @@ def extents(sky: Table, centre: Centre) -> Array:
     turn *= np.radians([[column(sky, "major")], [column(sky, "minor")]]) / 3600
     scale = np.pi / np.sqrt(4 * np.log(2))
     return scale * turn.transpose(2, 0, 1) @ np.where(absolute, local, np.eye(3)[:2])
-
-
-def levels(
-    sky: Table, families: Mapping[str, Family], origin: float, start: Array, exposure: Array
-) -> Array:
-    """Give the flux of variable sources over their `flux`, with axes (source, integration).
-
-    Integrations begin at `start` and last `exposure`, in MJD seconds. A `t0` counts days from
-    `origin`, the start of the observation, unless it is itself an MJD.
-    """
-    if "t0" in sky:
-        sky = sky | {"t0": sky["t0"] - origin / DAY * (sky["t0"] > _EARLIEST_MJD)}
-    shape = shapes(sky, families, (start - origin) / DAY, exposure / DAY)
-    peak, quiescent = (sky[name][:, np.newaxis] for name in ("peak", "quiescent"))
-    return (quiescent + (peak - quiescent) * shape) / sky["flux"][:, np.newaxis]
-
-
-def parameter_names(families: Mapping[str, Family]) -> list[str]:
-    """List the columns that any of these families reads."""
-    return list(dict.fromkeys(name for one in families.values() for name in parameters_of(one)))

@@ -9,8 +9,9 @@ import numpy as np
 
 from simgen.core.errors import InputError
 from simgen.io.tables.reading import InputTable, TableLike, read_table
-from simgen.radio.skymodels.columns import checked, parameter_names, term_name
+from simgen.radio.skymodels.columns import checked, term_name
 from simgen.sources.families import Family
+from simgen.sources.registry import parameter_names
 from simgen.sources.truth import truth_columns
 from simgen.table import UNITS, Array, Table
 
@@ -172,7 +173,7 @@ def _histories(found: InputTable, flux: Array, families: Mapping[str, Family]) -
     family = found.text(name)
     numbers = {
         key: _numbers(found, UNITS.get(key, ""), key, np.nan)
-        for key in ("peak", "quiescent", *parameter_names(families))
+        for key in ("peak", "quiescent", *parameter_names(families.values()))
     }
     varies = ~np.isin(np.strings.lower(family), ("", "constant"))
     peak = numbers["peak"]
@@ -191,7 +192,7 @@ def _histories(found: InputTable, flux: Array, families: Mapping[str, Family]) -
     steady = {key: np.where(varies, numbers[key], 0) for key in ("peak", "quiescent")}
     steady["family"] = np.where(varies, family, "constant")
     truth = truth_columns(numbers | steady, families, str(found.path))
-    needed = parameter_names({kind: families[kind] for kind in np.unique(truth["family"]).tolist()})
+    needed = parameter_names(families[kind] for kind in np.unique(truth["family"]).tolist())
     varies &= peak > 0
     return {key: truth[key] for key in ("peak", "quiescent", *needed)} | {
         "family": np.where(varies, truth["family"], ""),

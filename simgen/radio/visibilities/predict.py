@@ -9,17 +9,18 @@ import numpy as np
 
 from simgen import table
 from simgen.core.errors import InputError
-from simgen.radio.skymodels.columns import LIGHT_SPEED, extents, levels, spectra
+from simgen.radio.skymodels.columns import LIGHT_SPEED, extents, spectra
 from simgen.radio.sphere import Centre, direction_cosines, primary_beam
 from simgen.radio.visibilities.tracks import Rows
 from simgen.sources.families import Family
-from simgen.sources.truth import DAY
+from simgen.sources.truth import DAY, shapes
 from simgen.table import Array, Table
 
 _CELLS = 2**21  # Sources times channels, or times integrations, at once.
 # A product pays from this many baselines for each station, and this many baselines times sources.
 _FEWEST_BASELINES, _FEWEST_TERMS = 10, 20_000
 _NEAREST_SOURCE = 10.0
+_EARLIEST_MJD = 40_000
 _DARK = 1e-6  # Of a source's peak: the accuracy of the prediction.
 
 
@@ -62,8 +63,8 @@ def predict(
                 if lit.any():
                     from simgen.radio.visibilities.fourier import add_sources  # This loads numba.
 
-                    shapes = axes[lit], level[lit], moment
-                    add_sources(total, rows, directions[lit], flux[lit], shapes)
+                    details = axes[lit], level[lit], moment
+                    add_sources(total, rows, directions[lit], flux[lit], details)
     return stokes
 
 
@@ -176,9 +177,17 @@ class View:
         return bool(self._cosines(centre).max() >= np.cos(np.radians(min(self._reach, 90))))
 
     def levels(self, sources: Table, start: Array, exposure: Array) -> Array:
-        """Give `columns.levels` for these integrations, and note which sources ever shine."""
-        found = levels(sources, self.families, self.start, start, exposure)
-        shines = np.abs(found.T * sources["flux"]).max(axis=0) > _DARK * np.abs(sources["peak"])
+        """Give the flux of variable sources over their `flux`, with axes (source, integration).
+
+        Integrations begin at `start` and last `exposure`, in MJD seconds. A `t0` counts days from
+        the view's `start`, unless it is itself an MJD. Which sources shine is noted for `summary`.
+        """
+        if (t0 := sources.get("t0")) is not None:
+            sources = sources | {"t0": t0 - self.start / DAY * (t0 > _EARLIEST_MJD)}
+        shape = shapes(sources, self.families, (start - self.start) / DAY, exposure / DAY)
+        peak, quiescent = (sources[name][:, np.newaxis] for name in ("peak", "quiescent"))
+        flux = quiescent + (peak - quiescent) * shape
+        shines = np.abs(flux).max(axis=1) > _DARK * np.abs(sources["peak"])
         for name, now in zip(sources["name"].tolist(), shines.tolist(), strict=True):
             self._shone[name] = now or self._shone.get(name, False)
-        return found
+        return flux / sources["flux"][:, np.newaxis]
