@@ -82,6 +82,15 @@ def test_the_examples_run(page, tmp_path, capsys):
             shutil.copy(drawn[-1], page.parent / "pictures")
 
 
+def test_the_readmes_model_lists_sources_of_a_survey_with_heavy_tails(tmp_path, capsys):
+    section = PAGES[0].read_text(encoding="utf-8").split("\n## ")[1]
+    survey = "simgen stable --sources 1000 --scatter-spread 0.5 --seed 1 -o survey.csv"
+    script = "\n".join([survey, *re.findall(r"^\$ (.+)", section, re.MULTILINE)])
+    assert run_shell(script, tmp_path) == 0
+    assert "The cut passes only" not in capsys.readouterr().out
+    assert '"candidate"' in (tmp_path / "candidates.csv").read_text()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):

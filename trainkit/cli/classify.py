@@ -34,7 +34,8 @@ def classify(
     """Give every source a probability for each class. No labels are needed.
 
     It simulates each class as this survey would see it, trains on those, and writes classes.csv,
-    report.html, the set and the model. Of a search it classifies the candidates and suspects.
+    report.html, the set and the model. Of a search it classifies the candidates and suspects, and
+    the duplicates of those.
 
     Example: trainkit classify lightcurves.parquet -o classes
     """

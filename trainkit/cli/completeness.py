@@ -99,7 +99,7 @@ def completeness(
         Path | None,
         typer.Option(
             help="What it found: a table, or a folder of one named for each image. It is matched "
-            "by source_id, or by position with --radius."
+            "by source_id; if both tables have positions, give --radius or --id-column."
         ),
     ] = None,
     *,
