@@ -243,7 +243,8 @@ def command(
         wrapper: Any = run
         wrapper.__signature__ = inspect.Signature(list(parameters.values()))
         wrapper.__annotations__ = {name: p.annotation for name, p in parameters.items()}
-        return app.command(cls=cls)(wrapper)
+        sentence = re.split(r"(?<=\.)\s", function.__doc__ or "")[0]
+        return app.command(cls=cls, short_help=sentence)(wrapper)
 
     return decorate
 

@@ -114,7 +114,7 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         sentences = any(isinstance(item, str) and " " in item for item in value)
         return ("\n" if sentences else ", ").join(map(_text, value))
-    return f"{value:.5g}" if isinstance(value, float) else str(value)
+    return f"{value:.5g}" if isinstance(value, float) else "-" if value is None else str(value)
 
 
 def _first(lines: list[str]) -> list[str]:

@@ -1,6 +1,9 @@
 """What the commands choose by default, and what their summaries and reports say."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import simgen
@@ -37,6 +40,29 @@ def test_a_summary_leads_with_the_result(cli):
     made = cli("simgen", "stable", "--sources", 50, "--min-flux", 1, "-o", "stable.h5").stdout
     assert made.split()[:2] == ["sources", "50"] and made.split()[-2:] == ["output", "stable.h5"]
     assert cli("trainkit", "features", "stable.h5").stdout.split()[:2] == ["rows", "50"]
+    Path("small.toml").write_text("seed = 1\nstable.sources = 300")
+    assert cli("trainkit", "run", "small.toml").stdout.split()[:2] == ["held_out", "logistic"]
+
+
+@pytest.mark.parametrize("program", ["simgen", "trainkit"])
+def test_the_list_of_commands_gives_whole_sentences(cli, program):
+    listed = cli(program, "--help").stdout.partition("Commands:")[2]
+    assert "..." not in listed and listed.endswith(".\n")
+
+
+def test_a_level_that_is_not_bracketed_is_shown_as_a_dash(cli):
+    peaks = np.repeat([0.1, 0.2, 0.4], 10)
+    pd.DataFrame({"id": range(30), "peak": peaks}).to_csv("truth.csv", index=False)
+    pd.DataFrame({"id": range(3, 30)}).to_csv("found.csv", index=False)
+    tables = ("--truth", "truth.csv", "--detections", "found.csv", "--reference-rms", 0.02)
+    assert "transient  -, " in cli("trainkit", "completeness", *tables, "-o", "out").stdout
+
+
+def test_a_missing_column_is_offered_each_name_once(cli):
+    Path("truth.csv").write_text("source_id,peak\n1,0.1\n")
+    Path("found.csv").write_text("ra,dec\n1,2\n")
+    tables = ("--truth", "truth.csv", "--detections", "found.csv", "--reference-rms", 0.02)
+    assert cli.error("trainkit", "completeness", *tables, "-o", "out").count("source_id") == 1
 
 
 @pytest.fixture

@@ -80,11 +80,11 @@ class Recipe(AnyRecipe):
 
 @dataclass(frozen=True)
 class CurveRun(Summary):
-    """The rows of each class, each model's held-out figures, and the files to open first."""
+    """Each model's held-out figures, the rows of each class, and the files to open first."""
 
+    held_out: dict[str, dict[str, Any]]
     stable: dict[str, int]
     variable: dict[str, int]
-    held_out: dict[str, dict[str, Any]]
     seed: int
     candidates: Path
     report: Path
@@ -224,7 +224,7 @@ def _run_curves(
         }
     shutil.copyfile(folder / next(iter(models)) / "candidates.csv", folder / "candidates.csv")
     files = output / "candidates.csv", output / "report.html"
-    return CurveRun(built.stable, built.variable, held_out, seed, *files)
+    return CurveRun(held_out, built.stable, built.variable, seed, *files)
 
 
 def _run_stamps(

@@ -143,7 +143,7 @@ class InputTable:
         if (name := self.find(*aliases)) is not None:
             return name
         shown = ", ".join(self.names[:40]) + (", ..." if len(self.names) > 40 else "")
-        plain = [alias for alias in aliases if isinstance(alias, str)]
+        plain = [alias for alias in dict.fromkeys(aliases) if isinstance(alias, str)]
         raise InputError(
             f"{self.path} has no column for {what}; name one {' or '.join(plain[:4])}"
             f"{', or ' + fix if fix else ''}. Its columns are: {shown}."
