@@ -274,7 +274,10 @@ def _list_peaks(
 
 @loop
 def vertex(before: float, here: float, after: float) -> float:
-    """Give the place of a parabola's top, from -1 to 1."""
+    """Give the x in [-1, 1] where the parabola through three values at x = -1, 0, 1 is highest.
+
+    That is (after - before) / (2 (2 here - before - after)), clipped; if it is convex, an end.
+    """
     curvature = 2 * here - before - after
     if curvature <= 0:
         return 1.0 if after > before else -1.0

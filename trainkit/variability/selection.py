@@ -160,7 +160,7 @@ def spelt_out(names: Sequence[str], every: Sequence[str] = FEATURES) -> tuple[st
 
 
 def compute(runs: Runs, names: Sequence[str]) -> Table:
-    """Give the moments of each run, and then the features in `names`."""
+    """Give each run's eta, v, max_flux, flux_ratio, mean_flux and points, and then `names`."""
     check_features(names)
     names = spelt_out(names, available_features(runs.curves) if "all" in names else ())
     found = runs.plain

@@ -163,7 +163,10 @@ def _take_in_place(rows: Rows, which: Array | slice) -> None:
 
 
 def _images(rows: Rows, export: Export) -> tuple[Rows, Array]:
-    """List the distinct images, completed from the table of images, and find each row's."""
+    """List the images (distinct in `_NAMING_AN_IMAGE`), and give the index of each row's.
+
+    A table of images adds its columns and, if it tells fields and bands apart, its other images.
+    """
     example, image = combinations([rows[name] for name in _NAMING_AN_IMAGE if name in rows])
     described = (*_NAMING_AN_IMAGE, *_OF_EPOCH, "threshold")
     images = {name: rows[name][example] for name in described if name in rows}
