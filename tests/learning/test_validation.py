@@ -90,6 +90,11 @@ def test_errors_reach_the_bayes_error_and_a_heavy_penalty_gives_the_prior(gaussi
     assert min(over) > -1e-9 and np.median(over) < 0.02
 
 
+def test_no_precision_is_asked_of_a_cut_that_a_false_positive_rate_sets(gaussians):
+    result = validate(gaussians, Training(false_positive_rate=0.01), QUICK, seed=1)
+    assert result.asked_and_attained == [] and len(result.lambda_curve) == 21
+
+
 def test_a_flexible_model_cannot_learn_a_source_from_its_twin_row(gaussians):
     rows = {name: column[::-1][:600] for name, column in gaussians.rows.items()}
     noise = Dataset(rows | {"label": (rows["group"] % 2).astype(np.int8)}, gaussians.features)

@@ -180,7 +180,8 @@ def run_suite(
         ]
 
     tunable = classifier.get_params(deep=False) if settings.sigma_eta is None else {}
-    aims = [name for name in ("precision", "recall") if name in tunable]
+    # A false-positive rate sets the cut, whatever precision is asked for.
+    aims = [n for n in ("precision", "recall") if n in tunable and not settings.false_positive_rate]
     asked = [dict(zip(aims, aim, strict=True)) for aim in product(ASKED, repeat=len(aims)) if aim]
     penalties = PENALTIES.tolist() if "penalty" in tunable else []
     shares = np.geomspace(min(_FEWEST_ROWS / (TRAINING * len(positive)), 0.5), 1, sizes)
