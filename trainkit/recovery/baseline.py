@@ -1,21 +1,16 @@
 """A run against a stored one: has completeness fallen, or has anything else got worse?"""
 
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from scipy.special import ndtri
 
 from simgen.core.errors import InputError
-from simgen.io.formats import read_json
-from simgen.io.recipe import validate
-from simgen.runtime.output import PathLike
 from simgen.table import Array
 from trainkit.evaluation.binomial import rise_sigma
 from trainkit.recovery.accuracy import accuracy_changes, spurious_changes
 from trainkit.recovery.results import (
-    FORMAT,
     POOLED,
     STABLE,
     STRANGERS,
@@ -24,7 +19,6 @@ from trainkit.recovery.results import (
     Completeness,
     Curve,
     Definitions,
-    Spurious,
 )
 from trainkit.recovery.settings import Check
 
@@ -32,36 +26,6 @@ from trainkit.recovery.settings import Check
 _LEAST_OVERLAP = 0.8
 _POWER_SIGMA = 1.645  # Past the critical value by this, 95% of runs fail.
 _REMEDY = "run with the baseline's settings, or store a new baseline"
-
-
-def read_result(path: PathLike) -> Completeness:
-    """Read a `completeness.json`, given as the file or as its folder."""
-    path = Path(path) / "completeness.json" if Path(path).is_dir() else Path(path)
-    if not path.is_file():
-        raise InputError(f"{path}: no such file; `trainkit completeness -o DIR` writes one.")
-    stored = validate(read_json(path, FORMAT), Completeness, path)
-    if not (stored.curves and 0 < stored.definitions.reference_rms < np.inf):
-        raise InputError(f"{path} lacks its curves or its reference rms; write it again.")
-    if not all(map(_is_sound, stored.curves + stored.false_positives)) or not _is_whole(stored):
-        raise InputError(f"{path}: its counts are damaged; write it again.")
-    return stored
-
-
-def _is_whole(stored: Completeness) -> bool:
-    spurious = stored.spurious or Spurious(found=0, searched=1)
-    return min(spurious.found, spurious.searched - 1) >= 0 and all(
-        len(one.bins) == len(one.sources) == len(one.mean) == len(one.error)
-        and min(one.sources, default=1) > 0
-        for one in stored.accuracy
-    )
-
-
-def _is_sound(curve: Curve) -> bool:
-    n, k, known = curve.injected, curve.recovered, curve.known or [0] * len(curve.bins)
-    if {len(n), len(k), len(known), len(curve.snr), len(curve.fraction)} != {len(curve.bins)}:
-        return False
-    counts = np.r_[np.subtract(n, 1), k, known, np.subtract(n, k) - known, np.diff(curve.bins) - 1]
-    return bool(n) and counts.min() >= 0
 
 
 def check_definitions(ours: Definitions, theirs: Definitions, name: str) -> None:

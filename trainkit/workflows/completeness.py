@@ -1,16 +1,18 @@
 """A completeness run: read what is named, measure, compare, and write the folder."""
 
-import math
 import os
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from simgen.core.errors import InputError, unknown
 from simgen.core.lightcurves import LightCurves
 from simgen.core.settings_base import refuse_changes
 from simgen.core.table_arguments import located
-from simgen.io.formats import header
+from simgen.io.formats import header, read_json
 from simgen.io.recipe import find_recipe, read_toml, validate
 from simgen.runtime.inputs import expand, spares_inputs
 from simgen.runtime.output import PathLike, check_folder, staged_folder
@@ -20,7 +22,7 @@ from simgen.sources.families import Family
 from simgen.sources.mixes import read_mix
 from trainkit.catalogues import name_of
 from trainkit.recovery import results
-from trainkit.recovery.baseline import check_definitions, compare, read_result, visible_loss
+from trainkit.recovery.baseline import check_definitions, compare, visible_loss
 from trainkit.recovery.detectors import judge_of, of_the_class
 from trainkit.recovery.settings import RENAMED, USED, Check, CompletenessRecipe
 from trainkit.recovery.simulated import Simulation
@@ -109,7 +111,34 @@ def read_completeness(path: PathLike) -> Completeness:
     >>> read_completeness("run").curve("transient").recovered
     [0, 1, 1]
     """
-    return Completeness(**vars(read_result(path)))
+    path = Path(path) / "completeness.json" if Path(path).is_dir() else Path(path)
+    if not path.is_file():
+        raise InputError(f"{path}: no such file; `trainkit completeness -o DIR` writes one.")
+    stored = validate(read_json(path, results.FORMAT), Completeness, path)
+    if not (stored.curves and 0 < stored.definitions.reference_rms < np.inf):
+        raise InputError(f"{path} lacks its curves or its reference rms; write it again.")
+    if not all(map(_is_sound, stored.curves + stored.false_positives)) or not _is_whole(stored):
+        raise InputError(f"{path}: its counts are damaged; write it again.")
+    return stored
+
+
+def _is_whole(stored: Completeness) -> bool:
+    """Say whether the counts of spurious detections and of the accuracy's bins are possible."""
+    spurious = stored.spurious or results.Spurious(found=0, searched=1)
+    return min(spurious.found, spurious.searched - 1) >= 0 and all(
+        len(one.bins) == len(one.sources) == len(one.mean) == len(one.error)
+        and min(one.sources, default=1) > 0
+        for one in stored.accuracy
+    )
+
+
+def _is_sound(curve: results.Curve) -> bool:
+    """Say whether a curve's lists agree in length, its bins rise and its counts are possible."""
+    n, k, known = curve.injected, curve.recovered, curve.known or [0] * len(curve.bins)
+    if {len(n), len(k), len(known), len(curve.snr), len(curve.fraction)} != {len(curve.bins)}:
+        return False
+    counts = np.r_[np.subtract(n, 1), k, known, np.subtract(n, k) - known, np.diff(curve.bins) - 1]
+    return bool(n) and counts.min() >= 0
 
 
 @spares_inputs
@@ -240,7 +269,7 @@ def completeness(
             survey = Study(search, settings, families, judge, workers)
         plan = survey.plan
         definitions = define(survey.rms, **survey.definitions)
-        if plan.maps.found and math.isnan(survey.sky.area):
+        if plan.maps.found and np.isnan(survey.sky.area):
             raise InputError("a rate needs the area, which isn't known here; give `area`.")
         identity = [replace(plan, check=Check()), definitions, survey.identity, judge.identity]
         with resumable(output, identity, plan.seed if seed is None else seed) as run:
