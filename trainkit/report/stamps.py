@@ -46,6 +46,7 @@ def write_stamp_report(path: Path, models: Models, workers: Workers | None = Non
     """Write the page. It leads with the first model, and studies that and any forest closely."""
     name, first = next(iter(models.items()))
     studied = {key: trained for key, trained in models.items() if key in (name, "forest")}
+    held_rows = {key: trained.main.rows for key, trained in studied.items()}
     held, settings = first.main.held_out, first.model.settings
     made = " and ".join(sorted(set(first.main.rows["origin"].tolist())))
     made = "" if made == "real" else f"{made} "
@@ -66,10 +67,10 @@ def write_stamp_report(path: Path, models: Models, workers: Workers | None = Non
     sections = [
         _results(models),
         _importances(studied),
-        *_brightness(studied),
+        *_brightness(held_rows),
         _families(models),
         _errors(first),
-        *_objects(studied),
+        *_objects(held_rows, first.dataset.rows),
         _contamination(studied, workers),
     ]
     write_page(
@@ -85,10 +86,6 @@ def write_stamp_report(path: Path, models: Models, workers: Workers | None = Non
 
 def _rate(entry: Mapping[str, Any]) -> str:
     return f"{100 * entry['false_positive_rate']:g}%"
-
-
-def _rows(models: Models) -> dict[str, Table]:
-    return {name: trained.main.rows for name, trained in models.items()}
 
 
 def _results(models: Models) -> Section:
@@ -113,13 +110,14 @@ def _results(models: Models) -> Section:
         "positives are read off the held-out curve, as in the paper, with 95% intervals. Each "
         "model's own cut comes from folds within its training rows."
     )
-    curves = trade_off_curves(_rows(models), settings.false_positive_rate)
+    held = {name: trained.main.rows for name, trained in models.items()}
+    curves = trade_off_curves(held, settings.false_positive_rate)
     return Section(
         "Results",
         [
             Listing(lines, caption),
             picture(curves, "The trade-off as the cut moves. Dots mark each model's own cut."),
-            picture(_score_histograms(_rows(models)), "Held-out scores, less the cut."),
+            picture(_score_histograms(held), "Held-out scores, less the cut."),
         ],
     )
 
@@ -139,11 +137,11 @@ def _importances(models: Models) -> Section:
     return Section("Importance", parts)
 
 
-def _brightness(models: Models) -> Iterator[Section]:
-    rows = next(iter(_rows(models).values()))
+def _brightness(models: Mapping[str, Table]) -> Iterator[Section]:
+    rows = next(iter(models.values()))
     real = {name: rows[name][rows["label"] == 1] for name in ("mag", "snr")}
     if known := [name for name, v in real.items() if np.any((v > 0) & np.isfinite(v))]:
-        figure = _missed_by_brightness(_rows(models), known)
+        figure = _missed_by_brightness(models, known)
         caption = "Real stamps missed at each model's cut, with 68% intervals (Figure 12)."
         yield Section("Brightness", [picture(figure, caption)])
 
@@ -183,28 +181,27 @@ def _errors(trained: Trained) -> Section:
     return Section("Errors", parts)
 
 
-def _objects(models: Models) -> Iterator[Section]:
+def _objects(models: Mapping[str, Table], whole: Table) -> Iterator[Section]:
     """Follow the best-observed real object, and look at the first detections of all."""
-    first = next(iter(models.values()))
-    rows, whole = first.main.rows, first.dataset.rows
+    rows = next(iter(models.values()))
     timed = np.flatnonzero((rows["label"] == 1) & np.isfinite(rows["mjd"]))
     if len(timed) == 0:
         return
     objects, counts = np.unique(rows["group"][timed], return_counts=True)
     if counts.max() > 1:
         own = timed[rows["group"][timed] == objects[counts.argmax()]]
-        figure = _score_over_time({n: table.take(r, own) for n, r in _rows(models).items()})
+        figure = _score_over_time({n: table.take(r, own) for n, r in models.items()})
         caption = f"The held-out detections of {rows['object_id'][own[0]]} (Figure 16)."
         yield Section("One object over time", [picture(figure, caption)])
     firsts = timed[np.isin(rows["row"][timed], _first_detections(whole))]
     if len(firsts) == 0:
         return
-    kept = {name: np.sum(r["held_out_score"][firsts] > 0) for name, r in _rows(models).items()}
+    kept = {name: np.sum(r["held_out_score"][firsts] > 0) for name, r in models.items()}
     shares = (f"{name} keeps {n:,} ({n / len(firsts):.1%})" for name, n in kept.items())
     lowest = firsts[np.argsort(rows["held_out_score"][firsts])[:_FIRST_DETECTIONS]]
     shown = {name: rows[name][lowest] for name in ("object_id", "family", "mag", "snr")}
     shown |= {"mjd": np.strings.mod("%.3f", rows["mjd"][lowest])}
-    shown |= {name: r["held_out_score"][lowest] for name, r in _rows(models).items()}
+    shown |= {name: r["held_out_score"][lowest] for name, r in models.items()}
     text = f"Of {len(firsts):,} held-out first detections of real objects, {' and '.join(shares)}."
     yield Section("First detections", [text, Listing(shown, "Those with the lowest scores.")])
 
