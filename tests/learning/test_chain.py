@@ -256,6 +256,9 @@ def test_a_cut_that_passes_nothing_is_explained_and_its_remedy_works(tmp_path, u
     assert tight.main.held_out.recall < 0.1 and tight.warnings == [no_margin]
     fixed = trainkit.train(dataset, Training(model="thresholds", sigma_eta=9, sigma_v=9), seed=1)
     assert "give lower cuts" in fixed.warnings[0]
+    dataset.rows["eta"][0] = dataset.rows["v"][0] = 1e3  # A stable source that passes every cut.
+    rare = trainkit.train(dataset, Training(model="thresholds", prevalence=1e-5), seed=1)
+    assert rare.warnings[0].startswith("No cut reaches a precision of 0.95;")
 
 
 def test_apply_explains_rows_that_appear_late_or_are_unlike_the_training_set():

@@ -43,8 +43,8 @@ def test_threshold_maps_are_the_plain_counts(sample):
 def test_a_precision_that_cannot_be_reached_is_stated(sample):
     X, y = sample
     hidden = X.assign(eta=X["eta"].where(y == 0, 1.0), v=X["v"].where(y == 0, 1.1))
-    assert "No cut reaches" in SigmaThresholds().fit(hidden, y).describe()["warning"]
-    assert SigmaThresholds().fit(X, y).describe()["warning"] is None
+    assert not SigmaThresholds().fit(hidden, y).reached_
+    assert SigmaThresholds().fit(X, y).reached_
 
 
 @pytest.mark.parametrize("penalty", [1e-5, 0.1, 100])

@@ -132,8 +132,3 @@ def choose_cut(
     enough = attained >= min(precision, attained.max()) - ROUNDING
     reached = bool(attained.max() >= precision - ROUNDING)
     return float(cuts[np.argmax(np.where(enough, tp, -1))]), reached
-
-
-def shortfall(precision: float | None) -> str:
-    """Say that the precision that was asked for can't be had."""
-    return f"No cut reaches a precision of {precision:g}; the one with the highest is used."

@@ -51,16 +51,12 @@ def learn_families(
     values, family = classifier.matrix(rows)[variable], rows["family"][variable]
     if len(np.unique(family)) < 2:
         raise InputError("`target` 'family' needs variables of at least two families.")
-    groups = _dealt(groups[variable])
+    # A fold is a group's number modulo `folds`, so count from 0 to fill every fold.
+    groups = np.unique(groups[variable], return_inverse=True)[1]
     models = FoldModels(flexible_estimator(settings.model, seed), settings.folds)
     models.fit(values, family, groups, np.zeros(len(groups), bool), Workers(jobs=1))
     named = models.classes_[models.predict_proba(values, groups, held_out=True).argmax(axis=1)]
     return models, confusion(family, named)
-
-
-def _dealt(groups: Array) -> Array:
-    """Number groups in turn, so that even a few of them fill every fold."""
-    return np.unique(groups, return_inverse=True)[1]
 
 
 def confusion(true: Array, named: Array) -> Confusion:

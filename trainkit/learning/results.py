@@ -116,7 +116,10 @@ class Trained(Result):
 
     def metrics(self) -> dict[str, Any]:
         """Give the content of `metrics.json`."""
-        main, *others = (_figures(evaluation) for evaluation in self.evaluations.values())
+        main, *others = (
+            Figures(parameters=e.classifier.describe(), held_out=e.held_out, in_sample=e.in_sample)
+            for e in self.evaluations.values()
+        )
         document = MetricsFile(
             **header("metrics"),
             **vars(main),
@@ -160,11 +163,3 @@ class Trained(Result):
         """Write the model and `metrics.json` into a folder that exists."""
         save_model(self.model, folder, self.dataset)
         write_json(folder / "metrics.json", self.metrics())
-
-
-def _figures(evaluation: Evaluation) -> Figures:
-    parameters = evaluation.classifier.describe()
-    parameters.pop("warning", None)
-    return Figures(
-        parameters=parameters, held_out=evaluation.held_out, in_sample=evaluation.in_sample
-    )

@@ -136,8 +136,9 @@ def _for_curves(
     """Add to a model of light curves its new-source margin, families and range of validity."""
     (channel,), settings, seed, rows = model.classifiers, model.settings, model.seed, main.rows
     warnings = [] if split_groups(rows, settings) is rows["group"] else [LEVELS_HELD_OUT]
-    if warning := main.classifier.describe().get("warning"):
-        warnings.append(warning)
+    if not getattr(main.classifier, "reached_", True):
+        aim = f"a precision of {main.classifier.get_params()['precision']:g}"
+        warnings.append(f"No cut reaches {aim}; the one with the highest is used.")
     evaluations = {channel: main}
     if channel == VARIABLE:
         if main.held_out.recall < _LOW_RECALL and not settings.false_positive_rate:

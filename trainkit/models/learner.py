@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from simgen.core.seeds import stream
 from simgen.table import Array
-from trainkit.evaluation.metrics import choose_cut, shortfall
+from trainkit.evaluation.metrics import choose_cut
 from trainkit.evaluation.splits import Splitter
 from trainkit.models.base import Classifier
 from trainkit.settings import PAPER_FEATURES, PREVALENCE
@@ -79,11 +79,7 @@ class Learner(Classifier):
 
     def describe(self) -> dict[str, Any]:
         """Name the estimator, and give its cut."""
-        return {
-            "estimator": " ".join(repr(_last_step(self.estimator)).split()),
-            "cut": self.cut_,
-            "warning": None if self.reached_ else shortfall(self.precision),
-        }
+        return {"estimator": " ".join(repr(_last_step(self.estimator_)).split()), "cut": self.cut_}
 
     def _usable(self, values: Array) -> Array:
         paper = values[:, self._columns(PAPER_FEATURES)]

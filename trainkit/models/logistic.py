@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from simgen.table import Array
-from trainkit.evaluation.metrics import choose_cut, shortfall
+from trainkit.evaluation.metrics import choose_cut
 from trainkit.models.base import Classifier
 from trainkit.settings import PAPER_FEATURES, PREVALENCE
 
@@ -78,7 +78,6 @@ class PenalisedLogistic(Classifier):
             "intercept": self.intercept_,
             "coefficients": dict(zip(terms or range(len(self.coef_)), self.coef_, strict=True)),
             "cut_log_odds": self.cut_,
-            "warning": None if self.reached_ else shortfall(self.precision),
         }
 
     def _design(self, values: Array) -> Array:

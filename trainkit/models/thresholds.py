@@ -9,7 +9,7 @@ import numpy as np
 from simgen.core.compiled import kernel
 from simgen.core.errors import InputError
 from simgen.table import Array
-from trainkit.evaluation.metrics import ROUNDING, shortfall
+from trainkit.evaluation.metrics import ROUNDING
 from trainkit.models.base import Classifier
 from trainkit.settings import PREVALENCE
 
@@ -73,7 +73,6 @@ class SigmaThresholds(Classifier):
             "log_eta": {"mean": self.mean_[0], "std": self.std_[0]},
             "log_v": {"mean": self.mean_[1], "std": self.std_[1]},
             "trap": f"[transient_search]\neta_min = {eta:.6g}\nv_min = {v:.6g}",
-            "warning": None if self.reached_ else shortfall(self.precision),
         }
 
     def restore(self, fitted: Mapping[str, Any]) -> Self:

@@ -50,11 +50,7 @@ class StampLearner(Learner):
 
     def describe(self) -> dict[str, Any]:
         """Name the fitted estimator, and give its cut and what any search found."""
-        return {
-            "estimator": " ".join(repr(self.estimator_).split()),
-            "cut": self.cut_,
-            "search": self.trials_ or None,
-        }
+        return super().describe() | {"search": self.trials_ or None}
 
     def plain(self) -> Learner:
         """Give the fitted estimator and its cut as a plain `Learner`, which is what is stored."""
