@@ -224,10 +224,11 @@ def _statistics(rows: Table) -> Array:
 
 
 def _summary(statistics: Array, edges: Array, spread: bool = False) -> Array:
-    """Give quantiles of the `_statistics` or, with `spread`, a scale for the error of each.
+    """Give the `_QUANTILES` Q(p) of samples of the `_statistics`, joined in one vector.
 
-    They are of the flux; of the other three in each range of flux between `edges`; and of the
-    excess below and above the eta that is the last of `edges`.
+    The samples are the flux, thrice; the other three in each range of flux between `edges[:-1]`;
+    and the excess below and above eta = `edges[-1]`. With `spread`, give a scale for each one's
+    error instead: dQ/dp sqrt(p (1 - p) / f), where f is the sample's share of the rows.
     """
     flux_bin = np.searchsorted(edges[:-1], statistics[0])
     samples = [statistics[0]] * 3  # The counts weigh as much as the other three together.
