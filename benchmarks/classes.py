@@ -60,9 +60,9 @@ def load(name: str) -> tuple[simgen.LightCurves, pd.DataFrame]:
 
 
 @cache
-def classified(name: str, classes: tuple[str, ...] = ()) -> pd.DataFrame:
+def classified(name: str, classes: tuple[str, ...] = (), seed: int = 1) -> pd.DataFrame:
     asked = trainkit.Classifying(classes=classes)
-    return trainkit.classify(load(name)[0], asked, seed=1, workers=ONE).to_pandas()
+    return trainkit.classify(load(name)[0], asked, seed=seed, workers=ONE).to_pandas()
 
 
 def scores(labels: pd.DataFrame, found: pd.DataFrame, rows: pd.Series) -> dict:
@@ -156,23 +156,28 @@ def peers() -> None:
 
 
 def labels() -> None:
-    """Give ten labels of each class, and score the other sources. Only the labels differ."""
+    """Give ten labels of each class, and score the other sources.
+
+    Each draw has its own seed, since one seed's luck is as large as the labels' effect. The run
+    without labels has the same seed, and is also scored on all the sources.
+    """
     for name, classes in NAMED.items():
         (curves, truth), results = load(name), []
-        for draw in range(10):
-            given = truth[truth["scored"]].groupby("label").sample(10, random_state=draw)
+        for seed in range(1, 11):
+            given = truth[truth["scored"]].groupby("label").sample(10, random_state=seed)
             asked, rest = trainkit.Classifying(classes=classes), ~truth.index.isin(given.index)
             named = given[["source_id", "label"]]
-            both = trainkit.classify(curves, asked, labels=named, seed=1, workers=ONE).to_pandas()
-            trees = ExtraTreesClassifier(300, max_features=0.25, random_state=1)
+            both = trainkit.classify(curves, asked, labels=named, seed=seed, workers=ONE)
+            trees = ExtraTreesClassifier(300, max_features=0.25, random_state=seed)
             trees.fit(own_features(name)[given.index], given["label"].tolist())
             alone = as_table(trees.predict_proba(own_features(name)), trees.classes_, truth.index)
-            found = {"both": both, "simulations": classified(name, tuple(classes)), "labels": alone}
-            rows = truth["scored"] & rest
-            results.append(
-                {n: scores(truth, f, rows)["balanced_accuracy"] for n, f in found.items()}
-            )
-        print(name, pd.DataFrame(results).agg(["mean", "sem"]).round(3).to_dict(), flush=True)
+            unlabelled = classified(name, tuple(classes), seed)
+            found = {"both": both.to_pandas(), "simulations": unlabelled, "labels": alone}
+            scored = {n: scores(truth, f, truth["scored"] & rest) for n, f in found.items()}
+            scored["simulations, on all"] = scores(truth, unlabelled, truth["scored"])
+            results.append({n: one["balanced_accuracy"] for n, one in scored.items()})
+        table = pd.DataFrame(results).eval("gain = both - simulations")
+        print(name, table.agg(["mean", "sem", "min", "max"]).round(4), sep="\n", flush=True)
 
 
 def periods() -> None:
