@@ -1,5 +1,6 @@
 """Families from tables of flux against time and frequency, which other programs have computed."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,10 +10,13 @@ import numpy as np
 from simgen.core.errors import InputError
 from simgen.core.photometry import LIGHT_SPEED, flux_of
 from simgen.core.table_arguments import TableLike
+from simgen.io.units import is_magnitude
 from simgen.sources.families import Family, Value
 from simgen.table import Array
 
-_METRES = {"nm": 1e-9, "um": 1e-6, "micron": 1e-6, "a": 1e-10, "aa": 1e-10, "angstrom": 1e-10}
+_METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "\u03bcm": 1e-6, "micron": 1e-6, "nm": 1e-9}
+_METRES |= dict.fromkeys(("a", "aa", "\u00e5", "angstrom"), 1e-10)
+_PER_WAVELENGTH = re.compile(r"(?i)angstrom|\u00e5|\b(aa|[nu\u03bc]m|micron|flam)\b|/ ?a\b")
 _ROUNDING = 1e-3  # In ln frequency: how far beyond the table a frequency may be.
 
 
@@ -105,15 +109,17 @@ def tabulated(table: TableLike, name: str | None = None) -> Family:
     axis = given.require("the frequency", "frequency", "freq", "nu", "wavelength", "wave")
     if axis != given.find("wavelength", "wave"):
         frequency = given.numbers(axis, "Hz")
-    elif size := _METRES.get(given.unit(axis).lower()):
+    elif size := _METRES.get(given.unit(axis).casefold()):
         length = given.numbers(axis)
         frequency = LIGHT_SPEED / size / np.where(length > 0, length, np.nan)
     else:
         raise InputError(f"{given.path}: state the unit of '{axis}', as in 'wavelength (nm)'.")
-    if not given.find("flux", "flux_density", "fnu") and (mag := given.find("mag", "magnitude")):
-        flux = flux_of(given.numbers(mag))
-    else:
-        flux = given.numbers(given.require("the flux", "flux", "flux_density", "fnu", "mag"))
+    level = given.require("the flux", "flux", "flux_density", "fnu", "mag", "magnitude")
+    flux, unit = given.numbers(level), given.unit(level)
+    if level == given.find("mag", "magnitude") or is_magnitude(unit):
+        flux = flux_of(flux)
+    elif _PER_WAVELENGTH.search(unit):
+        raise InputError(f"{given.path}: '{level}' is per wavelength; multiply it by wavelength^2.")
     if (wrong := ~(np.isfinite(time + frequency + flux) & (flux >= 0) & (frequency > 0))).any():
         raise InputError(
             f"{given.path}, row {wrong.argmax() + 1} below the header: it needs a time, a positive "
