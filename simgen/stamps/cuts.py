@@ -103,7 +103,7 @@ def apply_cuts(detections: TableLike, cuts: Cuts | None = None) -> CutDetections
 
     filters = optional(given.text, "filter", "band", "fid")
     rows |= {
-        "filter": np.zeros(len(given)) if filters is None else filters,
+        "filter": np.full(len(given), "") if filters is None else filters,
         "object_id": _objects(given, rows, quality, cuts.radius),
         "observation": _observations(given, rows["mjd"], cuts.window),
     }
@@ -170,7 +170,8 @@ def _observations(given: InputTable, mjd: Array, gap: int) -> Array:
 def _tests_passed(rows: Table, cuts: Cuts, has_filters: bool) -> Array:
     """Count the cuts that each row's object passes in turn, in its best window of observations.
 
-    They are: enough detections, enough filters, and a small enough scatter in position.
+    They are: enough detections, enough filters, and a small enough scatter in position. An
+    empty cell is no further filter.
     """
     objects = np.unique(rows["object_id"], return_inverse=True)[1]
     order = np.lexsort((rows["observation"], objects))
@@ -184,14 +185,14 @@ def _tests_passed(rows: Table, cuts: Cuts, has_filters: bool) -> Array:
         return running[last] - running[first]
 
     count, names = last - first, rows["filter"][order]
-    filters = sum(in_window(names == name) > 0 for name in np.unique(names))
+    filters = sum(in_window(names == name) > 0 for name in np.unique(names) if name)
     vectors = unit_vectors(rows["ra"][order], rows["dec"][order])
     offsets = (vectors - vectors[np.searchsorted(owner, owner)]) / _ARCSEC
     mean = in_window(offsets) / count[:, None]
     variance = in_window((offsets**2).sum(axis=1)) / count - (mean**2).sum(axis=1)
     passes = [
         count >= cuts.min_detections,
-        np.broadcast_to(filters >= cuts.min_filters if has_filters else True, count.shape),
+        np.full(len(count), np.maximum(filters, 1) >= cuts.min_filters if has_filters else True),
         variance <= cuts.max_scatter**2,
     ]
     best = np.zeros(len(order), int)

@@ -157,3 +157,12 @@ def test_cuts_associate_by_position_and_take_settings(cli, tmp_path):
     assert "candidate" not in apply_cuts(_detections(), Cuts(min_snr=100))[0]["status"]
     with pytest.raises(InputError, match="the significance"):
         apply_cuts(_detections().drop(columns="snr"))
+
+
+def test_an_empty_cell_is_not_a_second_filter():
+    seen = {"mjd": [59000, 59001], "ra": [10] * 2, "dec": [5] * 2, "snr": [9] * 2}
+    assert apply_cuts(seen | {"filter": ["g", ""]}).rows["status"][0].endswith("too few filters")
+    assert (
+        apply_cuts(seen | {"filter": ["", ""]}, Cuts(min_filters=1)).rows["status"][0]
+        == "candidate"
+    )
