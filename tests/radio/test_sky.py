@@ -210,3 +210,11 @@ def test_every_column_is_written_and_read_back(suffix, tmp_path):
     write_sky(sky, tmp_path / f"sky.{suffix}")
     back = read_sky(tmp_path / f"sky.{suffix}")
     assert {k: v.tolist() for k, v in back.items()} == {k: v.tolist() for k, v in sky.items()}
+
+
+def test_sources_may_be_named_by_numbers(tmp_path):
+    sky = point_sources("s", np.ones(2), np.ones(2), np.ones(2), 0, 1e8) | {
+        "name": np.array([7, 8])
+    }
+    write_sky(sky, tmp_path / "sky.txt")
+    assert read_sky(tmp_path / "sky.txt")["name"].tolist() == ["7", "8"]

@@ -65,7 +65,7 @@ def write_text(sky: Table, path: Path, meta: dict[str, Any]) -> None:
         file.write(f"# {json.dumps(plain(meta) | header('sky'))}\n")
         rows = (one.tolist() for one in (sky["name"], extended, sky["ra"], sky["dec"], *values))
         for name, gaussian, ra, dec, *rest in zip(*rows, strict=True):
-            label, kind = re.sub(r"[^\w+.-]", "_", name), "GAUSSIAN" if gaussian else "POINT"
+            label, kind = re.sub(r"[^\w+.-]", "_", str(name)), "GAUSSIAN" if gaussian else "POINT"
             hours, degrees = _sexagesimal(ra % 360 / 15, ":"), _sexagesimal(abs(dec), ".")
             place = f"{hours}, {'-+'[dec >= 0]}{degrees}"
             file.write(f"{label}, {kind}, {place}, {', '.join(map(repr, rest)).lower()}\n")
