@@ -142,3 +142,12 @@ def test_fakes_at_given_places_skip_those_off_the_image(tmp_path):
     assert np.sum(fits.getdata(tmp_path / "difference.fits") - image) == pytest.approx(-500, abs=15)
     with pytest.raises(InputError, match="give `seeing`"):
         inject_images(tmp_path / "other", image)
+
+
+def test_fakes_keep_no_stale_checksum_and_name_a_missing_position(tmp_path):
+    image = np.random.default_rng(1).normal(size=(80, 80))
+    fits.writeto(tmp_path / "d.fits", image, checksum=True)
+    at = {"x": [40, np.nan], "y": [40, 40]}
+    done = inject_images(tmp_path / "out", tmp_path / "d.fits", Fakes(seeing=2), at=at, seed=1)
+    assert done.skipped == {"no position": 1}
+    assert not {"CHECKSUM", "DATASUM"} & set(fits.getheader(tmp_path / "out" / "difference.fits"))

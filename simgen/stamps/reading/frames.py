@@ -98,13 +98,16 @@ class Frames:
         height, width = self.images["difference"].shape
         return (x > -0.5) & (x < width - 0.5) & (y > -0.5) & (y < height - 0.5)
 
-    def cut(self, x: Array, y: Array) -> Table:
-        """Cut out each image about the nearest pixels. A position that is off them gives NaN."""
-        places = np.where(self.inside(x, y), np.rint([x, y]), -SIZE).astype(int).T.tolist()
-        return {
+    def cut(self, x: Array, y: Array, known: Table) -> Stamps:
+        """Cut a stamp about each nearest pixel. One that is off the images is NaN, with a note."""
+        inside = self.inside(x, y)
+        places = np.where(inside, np.rint([x, y]), -SIZE).astype(int).T.tolist()
+        images = {
             channel: np.array([window(image, *place) for place in places]).reshape(-1, SIZE, SIZE)
             for channel, image in self.images.items()
         }
+        note = np.where(inside, "", np.where(np.isnan(x + y), "no position", "off the image"))
+        return checked(images, known | {"note": note}, {"path": self.name})
 
 
 def _wcs(header: Any) -> Any:
@@ -199,18 +202,15 @@ def write_cut_stamps(
 def _blocks(frames: Frames, at: TableLike) -> Iterator[Stamps]:
     given = read_table(at)
     x, y = frames.pixels(given)
-    if not (inside := frames.inside(x, y)).any():
+    if not frames.inside(x, y).any():
         raise InputError(f"none of the {len(x):,} positions in {given.path} is on the image.")
     rows = np.arange(len(x)).astype(f"U{len(str(len(x)))}")
     known = {"source_id": np.strings.add(f"{Path(frames.name).stem}-", rows)}
     if isinstance(mjd := frames.headers.get("difference", {}).get("MJD-OBS"), int | float):
         known["mjd"] = np.full(len(x), mjd)
     known |= described_by(given, labels=[name for name in LABEL_COLUMNS if name != "y"])
-    known["note"] = np.where(inside, "", np.where(np.isnan(x + y), "no position", "off the image"))
     for some in (slice(start, start + BLOCK) for start in range(0, len(x), BLOCK)):
-        block = checked(
-            frames.cut(x[some], y[some]), table.take(known, some), {"path": frames.name}
-        )
+        block = frames.cut(x[some], y[some], table.take(known, some))
         usable, difference = block.rows["note"] == "", block.images["difference"]
         near = difference[usable, _MIDDLE - 2 : _MIDDLE + 3, _MIDDLE - 2 : _MIDDLE + 3]
         near = np.nan_to_num(near - np.nanmedian(difference[usable], (1, 2), keepdims=True))

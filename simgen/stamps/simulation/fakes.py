@@ -14,7 +14,6 @@ from simgen.io.tables.writing import write_table
 from simgen.runtime.inputs import spares_inputs
 from simgen.runtime.output import PathLike, staged_folder
 from simgen.stamps.cutouts import SIZE
-from simgen.stamps.reading.blocks import checked
 from simgen.stamps.reading.frames import Frames, Image
 from simgen.stamps.settings import Fakes, Imaging
 from simgen.stamps.simulation.fit_imaging import FEWEST_STARS, measure
@@ -92,8 +91,8 @@ def inject_images(
         frames, rng = Frames(science, template, difference), stream(seed, "fakes")
         seeing = fakes.seeing or _seeing(frames)
         rows = _drawn(frames, fakes, seeing, rng) if at is None else _given(frames, at)
-        stamps = checked(frames.cut(rows["x"], rows["y"]), rows, {})
-        notes = np.where(frames.inside(rows["x"], rows["y"]), stamps.rows["note"], "off the image")
+        stamps = frames.cut(rows["x"], rows["y"], {})
+        notes = stamps.rows["note"]
         if not (usable := notes == "").any():
             raise InputError(f"no position can take a source: {', '.join(np.unique(notes))}.")
         rows = table.take(rows, usable) | {"noise": measure(stamps)["noise"]}
@@ -101,7 +100,8 @@ def inject_images(
         rows = _add_sources(list(changed.values()), rows, fakes, seeing, rng)
         for channel, image in changed.items():
             header = fits.Header(frames.headers.get(channel, ()))
-            header.remove("BLANK", ignore_missing=True)
+            for stale in ("BLANK", "CHECKSUM", "DATASUM"):
+                header.remove(stale, ignore_missing=True)
             header["HISTORY"] = f"simgen added {usable.sum()} point sources, with the seed {seed}"
             fits.writeto(folder / f"{channel}.fits", image, header, "silentfix+ignore")
         if frames.wcs is not None:
@@ -133,7 +133,7 @@ def _seeing(frames: Frames) -> float:
     widths = np.zeros(0)
     if "science" in frames.images and len((peaks := _peaks(frames.images["science"]))[0]):
         x, y = (axis[:: len(axis) // _MOST_STARS + 1] for axis in peaks)
-        found = measure(checked({"difference": frames.cut(x, y)["science"]}, {"x": x}, {}))
+        found = measure(Frames(None, None, frames.images["science"]).cut(x, y, {}))
         widths = found["fwhm"][found["star"] & (found["snr"] > _STAR_SNR)]
     if len(widths) < FEWEST_STARS:
         raise InputError("give `seeing`, or a `science` image with stars to measure it from.")
