@@ -192,7 +192,7 @@ class Noise(Settings):
         le=2,
     )
     tail_spread: float = setting(
-        0.0, "The same between measurements, which gives heavy tails.", "dex", ge=0, le=2
+        0.0, "Scatter of the true noise between measurements: heavy tails.", "dex", ge=0, le=2
     )
 
     failed_fraction: float = setting(

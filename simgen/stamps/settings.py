@@ -100,7 +100,7 @@ class Fakes(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class StampReading(Settings):
-    """What a file of stamps leaves unsaid.
+    """How to read stamps: their labels, the order of their images, and the order of dates.
 
     `labels` is a file, a DataFrame or an astropy Table.
 

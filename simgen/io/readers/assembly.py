@@ -47,7 +47,7 @@ class NoLightCurves(InputError):
 def assemble(export: Export, reading: Reading, path: Path) -> LightCurves:
     """Sort rows into sources and epochs, count those that can't be used, and check the rest."""
     report = export.report
-    # A pipeline's own statistics count all that it measured in images that it tells apart.
+    # Times may repeat where a known pipeline names each row's image: it counts them all too.
     trusted = "image" in export.rows and bool(export.layout.signature or export.listed)
     if reading.margin is None:
         reading = replace(reading, margin=export.margin or 0.0)

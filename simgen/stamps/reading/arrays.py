@@ -74,9 +74,10 @@ class ArrayFile:
             self._axis = 3 if len(shape) == 4 and shape[3] <= _MOST_CHANNELS < shape[1] else 1
             self.channels = channel_order(names, shape[self._axis] if len(shape) == 4 else 1, path)
         else:
+            held = ", ".join(f"{name} {item.shape}" for name, item in arrays.items())
             raise InputError(
                 f"{path} must hold one array of stamps, or arrays named science, template and "
-                f"difference; it holds {', '.join(arrays) or 'nothing'}."
+                f"difference, with axes (stamp, y, x); it holds {held or 'nothing'}."
             )
         if used[0].dtype.kind not in "fiu":
             raise InputError(f"{path}: its images must hold plain numbers.")

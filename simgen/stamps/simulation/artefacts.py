@@ -175,4 +175,4 @@ ARTEFACTS: dict[Callable[[Scene], None], float] = {
 """Each kind, with its share of the bogus stamps."""
 
 LOOKALIKES: dict[Callable[[Scene], None], float] = {trail: 0.5, ghost: 0.25, hole: 0.25}
-"""The same for those that are shaped like a star, and that only their surroundings give away."""
+"""The kinds that look like a star but for their surroundings, each with its share of those."""

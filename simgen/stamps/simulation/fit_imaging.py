@@ -35,7 +35,7 @@ def fit_imaging(like: StampInputs, reading: StampReading | None = None) -> Imagi
     like : path, Stamps, or a list of them
         What `read_stamps` takes. They need no labels.
     reading : StampReading, optional
-        What the files leave unsaid.
+        Their labels, and the order of their images.
 
     Returns
     -------

@@ -12,7 +12,7 @@ from simgen.core.errors import InputError
 from simgen.core.results import Summary, plain
 from simgen.core.seeds import resolve_seed, stream
 from simgen.runtime.inputs import spares_inputs
-from simgen.runtime.output import PathLike, check_output
+from simgen.runtime.output import PathLike
 from simgen.runtime.parallel import Workers, parallel_map
 from simgen.stamps.cutouts import SIZE, Stamps, described, save_stamps
 from simgen.stamps.reading.blocks import StampInputs, stamp_blocks
@@ -63,7 +63,7 @@ def inject_stamps(
     imaging : Imaging, optional
         The sources' seeing, in pixels, and their signal-to-noise ratios.
     reading : StampReading, optional
-        What the files leave unsaid.
+        Their labels, and the order of their images.
     seed : int, optional
         By default one is drawn, and stored.
     workers : Workers, optional
@@ -121,7 +121,6 @@ def write_injected_stamps(
     >>> simgen.stamps.write_injected_stamps("real.h5", "noise.npy", copies=3, seed=1).real
     6
     """
-    check_output(output, overwrite)
     seed = resolve_seed(seed)
     skipped: Counter[str] = Counter()
     blocks = _blocks(into, copies, imaging, reading, seed, workers, skipped)
