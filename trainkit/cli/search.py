@@ -36,7 +36,8 @@ def search(
         typer.Option(help="An earlier search to add the rows to. Its settings are the defaults."),
     ] = None,
     labels: Annotated[
-        Path | None, typer.Option(help="Table of vetted sources: source_id, field, label.")
+        Path | None,
+        typer.Option(help="Vetted sources: source_id, field, label. IDs alone are variables."),
     ] = None,
     known: Annotated[
         Path | None, typer.Option(help="Table of known sources, to be marked: ra, dec, name.")
