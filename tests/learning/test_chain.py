@@ -239,6 +239,13 @@ def test_an_option_that_a_model_would_ignore_is_refused(cli, folder, tmp_path, o
     assert "has no effect" in error
 
 
+def test_an_empty_list_of_catalogues_is_refused():
+    stable = simgen.stable(Stable(sources=99), seed=1)
+    dataset = trainkit.build(stable, simgen.inject(simgen.grid(), seed=1))
+    with pytest.raises(simgen.InputError, match="empty list"):
+        trainkit.apply(trainkit.train(dataset, seed=1).model, [])
+
+
 def test_a_cut_that_passes_nothing_is_explained_and_its_remedy_works(tmp_path, undrawn):
     stable = simgen.stable(Stable(sources=1000, min_flux=1), seed=1)
     slight = simgen.Variability(min_amplitude=0.02, max_amplitude=0.05, transient_fraction=0)

@@ -106,6 +106,12 @@ def test_workers_change_no_random_curve(monkeypatch):
     np.testing.assert_array_equal(one.measurements["flux"], two.measurements["flux"])
 
 
+def test_a_plan_takes_one_survey_by_its_name():
+    bursts = Component(family="flare", parameters={"peak": 5, "duration": 2})
+    found = trainkit.plan("meerkat", [bursts], trainkit.Planning(injections=10), seed=1)
+    assert found.rows["survey"].tolist() == ["meerkat"]
+
+
 def test_a_plan_gives_the_yield_of_a_closed_form(tmp_path):
     bursts = Component(family="flare", sky_rate=2, parameters={"peak": 5, "duration": 2})
     survey = Survey(epochs=74, cadence=5, exposure=0, footprint=100)

@@ -265,7 +265,8 @@ def _scored(
     workers: Workers | None,
     done: Applied,
 ) -> Iterator[Table]:
-    found = expand(catalogues)
+    if not (found := expand(catalogues)):
+        raise InputError("`catalogue` is an empty list; give at least one.")
     if model.kind == "stamps":
         from trainkit.stamps.scoring import scored_stamps
 

@@ -153,6 +153,7 @@ def plan(
 
 
 def _named(surveys: Sequence[PathLike] | Mapping[str, Any]) -> dict[str, Observing]:
+    surveys = [surveys] if isinstance(surveys, str | Path) else surveys
     if not isinstance(surveys, Mapping):
         names = [Path(recipe).stem for recipe in surveys]
         if len(set(names)) < len(names):
