@@ -98,7 +98,7 @@ class EpochQuality(Tabular):
         return figure
 
     def faults_only(self) -> "EpochQuality":
-        """Give a copy that leaves the epochs whose gain is like the rest of their survey's."""
+        """Keep only gains off by over 3%, and by 4 sigma of all gains and of their own error."""
         off = np.where(self.corrected, np.abs(self.epochs["gain"] - 1), np.nan)
         usual = MAD_TO_SIGMA * medians(off, np.array([0, len(off)]))[0]
         limit = np.maximum(_LEAST_FAULT, _FAULT_SIGMA * np.maximum(usual, self.epochs["gain_err"]))

@@ -30,9 +30,10 @@ def reference_snr(curves: LightCurves, offsets: Array) -> Array:
 
 
 def brightest(curves: LightCurves, min_snr: float) -> LightCurves:
-    """Keep the sources that can be references: the brightest to start, or to end, in each epoch.
+    """Of the sources that start in each epoch, and of those that end in it, keep the best 1000.
 
-    The choice from joined blocks is that from the blocks' own choices, so a file can be streamed.
+    They are ranked by S/N, down to `min_snr`. Choosing from each block, and then from the joined
+    choices, gives the same sources, so a file can be streamed.
     """
     usable, source, offsets = measured_runs(curves)
     snr, epoch = reference_snr(usable, offsets), usable.measurements["epoch"]

@@ -1,4 +1,4 @@
-"""Injections into a simulated survey, made in cells of like sources and kept only as counts."""
+"""Injections into a simulated survey, for each family and flux, and kept only as counts."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -37,7 +37,7 @@ from trainkit.recovery.settings import LEAST_SNR, MOST_SNR
 from trainkit.variability.settings import Cleaning
 
 EDGES = np.array([float(f"{lead}e{power}") for power in range(-15, 10) for lead in (1, 2, 5)])
-"""Of the bins of anything but SNR."""
+"""Bin edges at 1, 2 and 5 times each power of ten, for every quantity but SNR."""
 
 _PROFILED: dict[Axis, str] = {
     "flux": "host_flux",

@@ -19,7 +19,7 @@ from trainkit.searching.found import Found
 from trainkit.searching.settings import KINDS
 
 MOST_POINTS = 1_500_000
-"""Of the candidates' own curves. Their neighbours and gains may have a fifth as many again."""
+"""The most points of candidates' curves on a page. Neighbours and gains may add a fifth."""
 
 MOST_ON_MAPS = 20_000
 LISTED = ("candidate", "suspect")
