@@ -54,9 +54,8 @@ class Study:
         judge: Judge,
         workers: Workers | None,
     ) -> None:
-        found = (search if isinstance(search, Found) else read_search(search)).calibrated(workers)[
-            0
-        ]
+        stored = search if isinstance(search, Found) else read_search(search)
+        found = stored.calibrated(workers)[0]
         self.found, self.detector, self.workers = found, judge.detector, workers
         if judge.model:
             judge.model.check_policy(found.batches[0].raw.policy, "the search")
