@@ -10,9 +10,11 @@ import simgen
 import trainkit
 from simgen import Component, InputError, Workers
 from trainkit import Classifying
+from trainkit.classifying.examples import Example
 from trainkit.classifying.naming import _prior
 from trainkit.learning.families import class_scores
 from trainkit.models.classes import estimated_prior
+from trainkit.report.classes import side_by_side
 
 ONE = Workers(jobs=1)
 STARS = Classifying(classes=["rr_lyrae_ab", "eclipsing", "agn"], examples=120)
@@ -232,3 +234,10 @@ def test_real_rr_lyrae_stars_are_named_and_timed(data):
     # Of all 242 stars, over 90% are right in each; 60 of them scatter by 4%.
     assert np.mean(both["class"] == both["label"]) > 0.75
     assert np.mean(np.abs(both["period_x"] / both["period_y"] - 1) < 0.01) > 0.75
+
+
+@pytest.mark.parametrize("radio", [True, False])
+def test_only_optical_curves_are_drawn_in_magnitudes(radio):
+    points = {"mjd": np.arange(5.0), "flux": np.ones(5), "flux_err": np.full(5, 0.01)}
+    figure = side_by_side({"pulsar": ([Example("one", points, np.nan, radio)], [])})
+    assert figure.axes[0].yaxis_inverted() != radio

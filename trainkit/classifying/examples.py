@@ -7,6 +7,7 @@ import numpy as np
 from simgen import table
 from simgen.table import Table
 from trainkit.classifying.labels import Labels
+from trainkit.classifying.library import is_radio
 from trainkit.classifying.naming import Naming
 from trainkit.classifying.survey import Targets
 
@@ -19,6 +20,7 @@ class Example(NamedTuple):
     title: str
     points: Table
     period: float
+    radio: bool
 
 
 Examples = dict[str, tuple[list[Example], list[Example]]]
@@ -34,16 +36,15 @@ def examples_of(named: Naming, targets: Targets) -> Examples:
     wanted = Labels("", {name: chosen[name] for name in ("source_id", "field")}, chosen["class"])
     curves = targets.select(wanted.choice)
     examples: Examples = {name: ([], []) for name in found}
+    radio = is_radio(curves)
     for index, row in enumerate(wanted.rows_of(curves.sources)):
         title = f"{chosen['source_id'][row]}, p = {chosen['probability'][row]:.2f}"
-        example = Example(title, curves.curve(index), chosen["period"][row])
+        example = Example(title, curves.curve(index), chosen["period"][row], radio)
         examples[chosen["class"][row]][0].append(example)
     for name, (_, simulated) in examples.items():
         right = (trained.rows["family"] == name) & (trained.rows["class"] == name)
         for row in np.flatnonzero(right)[:EACH]:
-            curve = trained.dataset.light_curve(trained.rows["row"][row])
-            title = "real" if trained.rows["origin"][row] == "real" else "simulated"
-            simulated += (
-                [Example(title, curve.curve(0), trained.rows["period"][row])] if curve else []
-            )
+            if curve := trained.dataset.light_curve(trained.rows["row"][row]):
+                title = "real" if trained.rows["origin"][row] == "real" else "simulated"
+                simulated.append(Example(title, curve.curve(0), trained.rows["period"][row], radio))
     return examples

@@ -126,9 +126,7 @@ def side_by_side(examples: Examples) -> "Figure":
             for spare in own[len(side) :]:
                 spare.set_axis_off()
         row[0].set_ylabel(literal(name), fontweight="bold")
-    figure.supxlabel(
-        "Days, or phase. Magnitudes, or where fluxes reach zero, mJy.", fontsize="small"
-    )
+    figure.supxlabel("Days, or phase. In mJy, or in magnitudes if the axis falls.", size="small")
     return figure
 
 
@@ -137,7 +135,7 @@ def _draw(axes: Any, example: Example, bands: list[str]) -> None:
     time, flux = points["mjd"] - points["mjd"].min(), points["flux"]
     # Slow variables wander from cycle to cycle, and are clearer as they were observed.
     folded = np.ptp(time) > 30 * period
-    in_mag = not np.any(flux < 2 * points["flux_err"])
+    in_mag = not (example.radio or np.any(flux < 2 * points["flux_err"]))
     x, y = time / period % 1 if folded else time, magnitude_of(flux) if in_mag else 1e3 * flux
     band = points.get("band", np.full(len(time), ""))
     for name in np.unique(band).tolist():
