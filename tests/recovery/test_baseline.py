@@ -13,6 +13,7 @@ from simgen.io.recipe import load_recipe
 from trainkit.recovery.baseline import compare
 from trainkit.recovery.results import Completeness
 from trainkit.recovery.settings import Check, CompletenessRecipe
+from trainkit.report.completeness import completeness_figure
 from trainkit.testing import assert_complete
 from trainkit.workflows.completeness import completeness, read_completeness
 
@@ -149,3 +150,11 @@ def test_a_regression_exits_1_and_still_writes_its_report(cli, tmp_path):
 def test_the_built_in_recipe_states_the_defaults():
     recipe = load_recipe("completeness", CompletenessRecipe)
     assert replace(recipe, description="") == CompletenessRecipe()
+
+
+def test_a_baselines_nearly_empty_bins_are_not_drawn(baseline):
+    first, *others = baseline.curves
+    sparse = replace(first, injected=[1, *first.injected[1:]], recovered=[1, *first.recovered[1:]])
+    figure = completeness_figure(baseline, replace(baseline, curves=[sparse, *others]))
+    now, then = (line.get_xdata() for line in figure.axes[0].lines[:2])
+    assert np.isfinite(now[0]) and np.isnan(then[0])

@@ -201,3 +201,12 @@ def test_an_interrupted_run_carries_on(tmp_path, monkeypatch):
     assert completeness(**options | {"seed": None}).curves == whole.curves
     assert started[2] == started[1] > 0
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_simulated_light_curves_serve_as_their_own_truth(curves, tmp_path):
+    write_curves(curves, tmp_path / "curves.h5")
+    found = pd.DataFrame({"source_id": curves.sources["source_id"][::5]})
+    given = {"id_column": "source_id", "reference_rms": 0.02}
+    result = completeness(truth=tmp_path / "curves.h5", detections=found, **given)
+    assert result.injected == len(curves)
+    assert sum(result.curves[0].recovered) == len(found)

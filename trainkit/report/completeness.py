@@ -123,14 +123,19 @@ def completeness_figure(result: Completeness, baseline: Completeness | None = No
     return figure
 
 
+def _places(one: Any) -> Any:
+    """Give the middles of a curve's or a profile's bins; NaN for those with too few injections."""
+    at = one.snr if isinstance(one, Curve) else np.sqrt(np.multiply(one.start, one.stop))
+    return np.where(np.array(one.injected) >= min(_FEWEST, np.median(one.injected)), at, np.nan)
+
+
 def _draw(ax: Any, one: Any, colour: str, old: list[Curve], failed: list[Any]) -> None:
     """Draw a curve or a profile with its baseline, and the ranges that fail."""
-    at = one.snr if isinstance(one, Curve) else np.sqrt(np.multiply(one.start, one.stop))
-    at = np.where(np.array(one.injected) >= min(_FEWEST, np.median(one.injected)), at, np.nan)
+    at = _places(one)
     width, marks = 2.5 if one.family == POOLED else 1, ".-" if len(at) < _FEW_BINS else "-"
     ax.plot(at, one.fraction, marks, color=colour, lw=width, label=style.literal(one.family))
     for then in (c for c in old if (c.family, c.stage) == (one.family, one.stage)):
-        ax.plot(then.snr, then.fraction, "--", color=colour, lw=0.8)
+        ax.plot(_places(then), then.fraction, "--", color=colour, lw=0.8)
     for change in failed:
         if change.of_curve and (change.family, change.stage) == (one.family, one.stage):
             ax.axvspan(*change.snr_range, color="#fbdfd0", zorder=0)
@@ -167,8 +172,8 @@ def _measurements(result: Completeness) -> list[Section]:
     if result.spurious is None:
         return []
     parts: list[str | Listing] = [
-        f"{result.spurious.found:,} detections match nothing in the truth, in "
-        f"{result.spurious.searched:,} images or fields."
+        f"Detections that match nothing in the truth: {result.spurious.found:,}. "
+        f"Images or fields searched: {result.spurious.searched:,}."
     ]
     if result.accuracy:
         rows = [{"quantity": one.quantity, "value": one.value} for one in result.accuracy]

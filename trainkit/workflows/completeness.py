@@ -255,7 +255,7 @@ def completeness(
         from trainkit.recovery.matching import tally_detections
         from trainkit.recovery.pipeline_tables import open_table
 
-        known = open_table(truth)
+        known = open_table(truth, as_truth=True)
         rms = known.find("rms")
         definitions = define(typical_rms(known.numbers(rms, "Jy")) if rms else None)
         tally, spurious, accuracy = tally_detections(known, detections, plan.matching, definitions)
