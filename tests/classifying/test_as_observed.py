@@ -91,3 +91,9 @@ def test_a_brief_transient_has_an_infinite_fractional_rms(rounded):
     brief = Component(family="gaussian", parameters={"duration": {"uniform": [5, 15]}})
     made = simgen.inject_into(rounded, Variability(mix=[brief], transient_fraction=1), 5, seed=1)
     assert np.isinf(made.sources["true_rms"]).all()
+
+
+def test_injections_that_came_as_a_table_are_not_taken_for_unrounded(rounded, tmp_path):
+    simgen.write_curves(simgen.inject_into(rounded, seed=1), tmp_path / "injected.csv")
+    checks = trainkit.write_build(tmp_path / "set.h5", rounded, tmp_path / "injected.csv").checks
+    assert checks["marks_auc"] < 0.62

@@ -176,4 +176,5 @@ def test_results_print_briefly_and_draw(variables):
     assert "rejected   1" in repr(assessed) and f"{len(dataset)}" in repr(dataset)
     drawn = dataset.plot().axes[0].collections
     assert sum(len(points.get_offsets()) for points in drawn) == len(dataset)
+    assert replace(dataset, features=("v",)).plot().axes[0].get_ylabel() == "v"
     assert assessed.plot().axes[0].containers[1][0].get_ydata() == pytest.approx([0.3], abs=0.01)

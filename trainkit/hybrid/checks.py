@@ -111,7 +111,8 @@ def check_hybrid(
         sampling = partial(_sampling, stored_sequences(file))
         among_faint = _separation(*_without_the_brightest(stable, variable), sampling)
         checks["sampling_auc"] = among_faint or _separation(stable, variable, sampling)
-    rounded = all(meta.get("rounded") for meta in into)
+    # A table keeps no recipe, so it is taken to be rounded, as injections are by default.
+    rounded = all(meta.get("rounded", "recipe" not in meta) for meta in into)
     if into and hosts:
         checks["marks_auc"] = _injection_auc(hosts, rounded)
     advice = _SAME_HOSTS if into else "Use `simgen inject --into`."

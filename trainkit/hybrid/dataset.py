@@ -80,7 +80,7 @@ class Dataset(Rows):
 
     def plot(self) -> "Figure":
         """Draw both classes in the plane of the first two features: for light curves, eta and V."""
-        (figure, axes), (x, y) = panels(height=5), self.features[:2]
+        (figure, axes), (x, y, *_) = panels(height=5), 2 * self.features
         scale = "log" if self.kind == "curves" else "linear"
         axes.set(xlabel=x, ylabel=y, xscale=scale, yscale=scale)
         for label, name in enumerate(self.classes):
