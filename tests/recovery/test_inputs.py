@@ -203,10 +203,10 @@ def test_an_interrupted_run_carries_on(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-def test_simulated_light_curves_serve_as_their_own_truth(curves, tmp_path):
+def test_injections_into_a_catalogue_serve_as_their_own_truth(tmp_path):
+    curves = simgen.inject_into(simgen.stable(Stable(sources=200), seed=1), seed=1)
     write_curves(curves, tmp_path / "curves.h5")
     found = pd.DataFrame({"source_id": curves.sources["source_id"][::5]})
-    given = {"id_column": "source_id", "reference_rms": 0.02}
-    result = completeness(truth=tmp_path / "curves.h5", detections=found, **given)
+    result = completeness(truth=tmp_path / "curves.h5", detections=found, reference_rms=0.02)
     assert result.injected == len(curves)
     assert sum(result.curves[0].recovered) == len(found)

@@ -35,7 +35,7 @@ _NO_CATALOGUES = (".log", ".reg", ".png", ".ann", ".crtf", ".sav")
 
 
 def open_table(given: Any, as_truth: bool = False) -> InputTable:
-    """Open a table, or our own truth or light curves. `as_truth`, simulated ones give theirs."""
+    """Open a table, or our own light curves or truth table, in a file or in memory."""
     if (kind := hdf5.format_of(given)) == "truth":
         # Only the fluxes matter here, so a user's own families need not be loaded.
         with hdf5.open_file(given, "truth") as file:
@@ -43,7 +43,9 @@ def open_table(given: Any, as_truth: bool = False) -> InputTable:
     elif kind == FORMAT:
         given = read_curves(given)
     if isinstance(given, LightCurves):
-        given = given.sources if as_truth and "peak" in given.sources else given.long_table()
+        # Injections that came of no truth table have their truth only here.
+        own = as_truth and "peak" in given.sources and "truth_id" not in given.sources
+        given = given.sources if own else given.long_table()
     return read_table(given.columns if isinstance(given, Truth) else given)
 
 
