@@ -198,13 +198,13 @@ def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> Figure:
     """Draw the share of each true family that was given each name."""
     counts, names = pd.DataFrame(confusion), [*map(literal, confusion)]
     share = (counts / counts.sum()).T
-    figure, axes = panels(height=4.3)
+    figure, axes = panels(height=3 + 0.2 * len(names))
     image = axes.imshow(share, vmin=0, vmax=1, cmap="Blues", aspect="auto")
     for (line, column), value in np.ndenumerate(share):
         if np.isfinite(value):
             shade = "w" if value > 0.6 else "k"
             axes.text(column, line, f"{value:.0%}", ha="center", va="center", color=shade, size=8)
-    axes.set_xticks(range(len(names)), names)
+    axes.set_xticks(range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="Predicted family", ylabel="True family")
     figure.colorbar(image, label="Share of the true family")
