@@ -40,10 +40,11 @@ def run(size: str) -> Iterator[Result]:
 
         features = ("trainkit", "features", few, *options, folder / "features.csv")
         yield beside_imports("trainkit features, 20 sources", features)
-        search = ("trainkit", "search", some, "--seed", 1, *options, folder / "search")
-        yield (warm := beside_imports("trainkit search, 300 sources, with its report", search))
-        first = process(*search, NUMBA_CACHE_DIR=str(folder / "empty"))
-        yield Result("trainkit search, the same, first after installing", first, FLOOR, warm.theirs)
+        for job in ("search", "classify"):
+            command = ("trainkit", job, some, "--seed", 1, *options, folder / job)
+            yield (warm := beside_imports(f"trainkit {job}, 300 sources, with its report", command))
+            first = process(*command, NUMBA_CACHE_DIR=str(folder / f"no cache for {job}"))
+            yield Result("the same, first after installing", first, FLOOR, warm.theirs)
         if DATA.is_dir():
             like = ("simgen", "stable", "--like", DATA / "lofar-rsm" / "stable_sources.csv")
             case = "simgen stable --like, 26,585 LOFAR rows"
