@@ -49,7 +49,10 @@ def run(size):
 
         def cost(command, given, jobs=1, program="trainkit"):
             output = work / {"search": "out", "features": "features.parquet"}[command]
-            return process(program, command, given, "-o", output, "--overwrite", "--jobs", jobs)
+            options = "-o", output, "--overwrite", "--jobs", jobs
+            # A floor that was slow by chance would flatter the search.
+            repeats = 3 if command == "features" else 1
+            return process(program, command, given, *options, repeats=repeats)
 
         for epochs in (300, 3000):
             made_up = runpy.run_path(SURVEYS)["made_up_survey"]
