@@ -21,7 +21,7 @@ class _Notice(event.Listener):
         package = str(compiling.data["dispatcher"].py_func.__module__).partition(".")[0]
         if package in ("simgen", "trainkit") and not self.given:
             self.given = True
-            logging.getLogger(__name__).info("compiling on first use; this takes some seconds.")
+            logging.getLogger(__name__).info("compiling on first use; this can take a minute.")
 
     def on_end(self, compiling: event.Event) -> None:
         pass
