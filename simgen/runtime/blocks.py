@@ -13,7 +13,7 @@ from simgen.table import Array
 
 Block = dict[str, Array]
 
-LAYOUT = 2
+LAYOUT = 3
 """Numbers the way in which blocks are written, so that a run takes up only those it can read."""
 
 _ALIGNED = np.lib.format.ARRAY_ALIGN
