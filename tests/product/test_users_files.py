@@ -1,6 +1,6 @@
 """Whatever the command, --overwrite replaces only that command's own results."""
 
-import tarfile
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -32,8 +32,7 @@ def test_features_do_not_replace_a_light_curve_of_the_folder(cli, tmp_path):
 
 def test_clean_survives_a_sparse_array(cli, data, tmp_path):
     pytest.importorskip("casacore")
-    with tarfile.open(data / "measurement-sets" / "lofar.MS.tgz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(data / "measurement-sets" / "lofar.MS.tgz", tmp_path)
     (tmp_path / "sky.csv").write_text("ra,dec,flux\n24.422081,33.159759,100\n")
     template, made = next(tmp_path.glob("*.MS")), tmp_path / "made.ms"
     cli(

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
+import shutil
 import subprocess
-import tarfile
 
 import numpy as np
 import pytest
@@ -91,8 +91,7 @@ def test_wsclean_recovers_an_added_source_and_a_flare_in_its_interval(
 
 
 def unpack(data, name, folder):
-    with tarfile.open(data / "measurement-sets" / f"{name}.MS.tgz") as archive:
-        archive.extractall(folder, filter="data")
+    shutil.unpack_archive(data / "measurement-sets" / f"{name}.MS.tgz", folder)
     return next(folder.glob("*.MS"))
 
 
