@@ -16,6 +16,17 @@ def pytest_configure(config):
     gc.set_threshold(100_000)
     if config.getoption("numprocesses", None):  # Each process has a core, so one thread.
         os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        config.option.loadscopereorder = False  # Keep the order that is set below.
+
+
+def pytest_collection_modifyitems(items):
+    """Keep one worker on the radio tests while the other compiles the shape features.
+
+    Otherwise both would spend 35 s on compiling them.
+    """
+    items.sort(
+        key=lambda item: (item.path.name != "test_classify.py", "/radio/" not in item.nodeid)
+    )
 
 
 def pytest_ignore_collect(collection_path, config):
