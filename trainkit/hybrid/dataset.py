@@ -80,7 +80,9 @@ class Dataset(Rows):
 
     def plot(self) -> "Figure":
         """Draw both classes in the plane of the first two features: for light curves, eta and V."""
-        (figure, axes), (x, y, *_) = panels(height=5), 2 * self.features
+        figure, axes = panels(height=5)
+        x = self.features[0]
+        y = self.features[1] if len(self.features) > 1 else x
         scale = "log" if self.kind == "curves" else "linear"
         axes.set(xlabel=x, ylabel=y, xscale=scale, yscale=scale)
         for label, name in enumerate(self.classes):
