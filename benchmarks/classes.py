@@ -212,14 +212,16 @@ def surveys() -> None:
     top = table["p_pulsar"].rank(ascending=False) <= 0.05 * len(table)
     print("VAST:", found.summary()["classes"], f"{np.sum(top & pulsar)} of {pulsar.sum()} pulsars")
 
-    found = trainkit.classify(DATA / "catalina" / "lightcurves.parquet", seed=1, workers=ONE)
+    catalina = DATA / "catalina" / "lightcurves.parquet"
+    found = trainkit.classify(catalina, seed=1, workers=ONE)
     known = pd.read_csv(DATA / "catalina" / "variables.csv").rename(columns={"source": "source_id"})
     names = {"RRAB": "rr_lyrae_ab", "RRC": "rr_lyrae_c"} | dict.fromkeys(
         ("EA", "EB", "EW"), "eclipsing"
     )
     known = known[known["type"].isin(names)].merge(found.to_pandas())
     right = known["class"] == known["type"].map(names)
-    stars = right.groupby(known["star"]).any()
+    points = known["source_id"].map(pd.read_parquet(catalina)["source"].value_counts())
+    stars = right[points.groupby(known["star"]).idxmax()]  # Each by its longest curve.
     print(
         "Catalina:", found.summary()["classes"], f"{right.sum()} of {len(right)} curves,", end=" "
     )
